@@ -1,0 +1,1 @@
+"""Presets and the nano policy. Installed as `agentgym_assets`."""
