@@ -1,0 +1,40 @@
+"""The `--env-arg KEY=VALUE` flag, which several commands share."""
+
+import json
+from typing import Any
+
+from agentgym.errors import InputError
+
+_FLAG = "--env-arg"
+_ALWAYS_TEXT = ("data", "split")  # a folder may well be called 2024
+
+
+def take_env_args(argv: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """Split off the environment's arguments. The flag may repeat, and may take several pairs."""
+    pairs: list[str] = []
+    rest: list[str] = []
+    words = list(argv)
+    while words:
+        word = words.pop(0)
+        if word.startswith(f"{_FLAG}="):
+            pairs.append(word.removeprefix(f"{_FLAG}="))
+        elif word == _FLAG:
+            pairs.append(words.pop(0) if words else "")
+            while words and "=" in words[0] and not words[0].startswith("-"):
+                pairs.append(words.pop(0))
+        else:
+            rest.append(word)
+    return dict(map(_parse_pair, pairs)), rest
+
+
+def _parse_pair(pair: str) -> tuple[str, Any]:
+    key, equals, text = pair.partition("=")
+    if not key or not equals:
+        raise InputError(f"{_FLAG} takes KEY=VALUE, not {pair!r}.")
+    if key in _ALWAYS_TEXT:
+        return key, text
+    try:
+        value = json.loads(text.lower() if text in ("True", "False") else text)
+    except ValueError:
+        return key, text
+    return key, text if value is None else value

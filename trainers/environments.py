@@ -1,0 +1,86 @@
+"""Making an environment from its name on the command line, and finding its splits."""
+
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, Literal
+
+import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
+
+from agentgym.errors import InputError, unknown
+
+Role = Literal["train", "validation", "test"]
+
+
+def make_env(name: str, args: dict[str, Any]) -> gym.Env[Any, Any]:
+    """Make a registered id, or call the factory at the import path `module:name`."""
+    if ":" in name:
+        factory = import_object(name)
+        _check_arguments(name, factory, args)
+        env = factory(**args)
+    else:
+        env = _make_registered(name, args)
+    space = env.observation_space
+    if not (isinstance(space, gym.spaces.Dict) and {"task", "text"} <= set(space)):
+        raise InputError(
+            f"{name} has no `task` and `text` in its observations. "
+            "Wrap it in wrappers.TextAdapter (see docs/wrappers.md)."
+        )
+    return env  # type: ignore[no-any-return, unused-ignore]
+
+
+def with_split(name: str, args: dict[str, Any], role: Role) -> dict[str, Any]:
+    """`args` with the environment's split for this role, unless they name one."""
+    if "split" in args:
+        return args
+    splits = getattr(_factory(name), "metadata", {}).get("splits")
+    if splits is None:
+        with make_env(name, args) as env:
+            splits = env.metadata.get("splits", {})
+    return {**args, "split": splits[role]} if role in splits else args
+
+
+def env_attribute(env: gym.Env[Any, Any], name: str, needed_for: str) -> Any:
+    """An attribute of the environment or of any wrapper around it."""
+    try:
+        return env.get_wrapper_attr(name)
+    except AttributeError:
+        raise InputError(f"{needed_for} needs `{name}`, which this environment lacks.") from None
+
+
+def import_object(path: str) -> Any:
+    """The object at `module:name`. The working folder is searched too."""
+    module, _, name = path.partition(":")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ModuleNotFoundError, AttributeError, ValueError) as error:
+        raise InputError(f"Cannot import {path}: {error}.") from error
+
+
+def _factory(name: str) -> Any:
+    if ":" in name:
+        return import_object(name)
+    if name not in gym.registry:
+        ours = [known for known in gym.registry if known.startswith("agentgym/")]
+        raise unknown("environment", name, ours)
+    entry_point = gym.registry[name].entry_point
+    return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+
+
+def _make_registered(name: str, args: dict[str, Any]) -> gym.Env[Any, Any]:
+    _check_arguments(name, _factory(name), args)
+    return gym.make(name, disable_env_checker=True, **args)
+
+
+def _check_arguments(name: str, factory: Callable[..., Any], args: dict[str, Any]) -> None:
+    parameters = inspect.signature(factory).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return
+    for key in args:
+        if key not in parameters:
+            raise unknown(f"argument of {name}:", key, parameters)

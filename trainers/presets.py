@@ -1,0 +1,48 @@
+"""Settings files: the presets that ship with the package, and users' own."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from agentgym.errors import InputError, unknown
+from agentgym.files import read_text
+
+CONFIG_FORMAT = 1
+
+
+def assets_folder() -> Path:
+    import agentgym_assets
+
+    return Path(agentgym_assets.__file__).parent
+
+
+def preset_summaries() -> dict[str, str]:
+    """Each preset's name, with the comment on its first line."""
+    return {name: read_text(path).partition("\n")[0].lstrip("# ") for name, path in _presets().items()}
+
+
+def load_settings(file_or_preset: str | Path) -> dict[str, Any]:
+    """The tables of a TOML file or of a preset, without the format version."""
+    path = Path(file_or_preset)
+    if not path.is_file():
+        presets = _presets()
+        if path.suffix or len(path.parts) > 1:
+            raise InputError(f"There is no settings file at {path}.")
+        if path.name not in presets:
+            raise unknown("preset", path.name, presets)
+        path = presets[path.name]
+    try:
+        settings = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+    check_format(path, settings.pop("format", CONFIG_FORMAT), CONFIG_FORMAT)
+    return settings
+
+
+def check_format(path: Path, found: object, newest: int) -> None:
+    if not isinstance(found, int) or not 1 <= found <= newest:
+        raise InputError(f"{path} has format {found!r}; this release of agentgym reads up to {newest}.")
+
+
+def _presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((assets_folder() / "presets").glob("*.toml"))}
