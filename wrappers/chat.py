@@ -1,0 +1,130 @@
+"""The wrapper that turns an environment into a conversation."""
+
+import os
+from typing import Any, Literal, SupportsFloat
+
+import gymnasium as gym
+
+from agentgym.errors import InputError
+from agentgym.spaces import UnicodeText
+from wrappers.messages import Message, Messages, Part, copy_messages, media_parts, user_message
+from wrappers.replies import parse_bare, parse_tagged
+from wrappers.templates import PastStep, Template, Variables, load_template
+
+
+class Chat(gym.Wrapper[list[Message], str, Any, Any], gym.utils.RecordConstructorArgs):
+    """Observations become chat messages, and actions are a model's raw replies.
+
+    After a step, `info["action"]` is the command that was sent, and `info["spans"]` gives the
+    character ranges of the reasoning and the action in the reply.
+
+    Args:
+        env: An environment whose observations have `task` and `text`.
+        template: "default", "compact", the path of a TOML file, or a `Template`.
+        history: "full" for a conversation that only grows, a number k for one user message
+            with the last k steps, or "none" for 0.
+        reasoning: Whether the prompt asks for `<think>...</think>` first.
+
+    Attributes:
+        append_only: Whether each observation starts with the one before.
+        observation: The latest observation of the wrapped environment.
+        stop_strings: The closing tags after which generation may stop.
+        template: The template in use.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        template: Template | str | os.PathLike[str] = "default",
+        history: Literal["full", "none"] | int = "full",
+        reasoning: bool = False,
+    ) -> None:
+        gym.utils.RecordConstructorArgs.__init__(
+            self, template=template, history=history, reasoning=reasoning
+        )
+        super().__init__(env)
+        space = env.observation_space
+        if not isinstance(space, gym.spaces.Dict) or not {"task", "text"} <= space.keys():
+            raise InputError(
+                f"Chat needs observations with 'task' and 'text', and {env.unwrapped} gives {space}. "
+                "wrappers.TextAdapter describes other environments in words."
+            )
+        self.observation_space = Messages()
+        self.action_space = UnicodeText()
+        self.template = load_template(template)
+        self.reasoning = reasoning
+        self.append_only = history == "full"
+        self.observation: dict[str, Any] = {}
+        self._window = 0 if self.append_only else _window_size(history)
+        self._tagged = self.template.reply_format == "tagged"
+        self._own_tags = tuple(env.metadata.get("action_tags", ()))
+        closing_tags = dict.fromkeys(f"</{tag}>" for tag in (*self._own_tags, "action"))
+        self.stop_strings = tuple(closing_tags) if self._tagged else ()
+        self._step = 0
+        self._past: list[PastStep] = []
+        self._past_media: list[list[Part]] = []
+        self._messages: list[Message] = []
+
+    def format_reply(self, action: str) -> str:
+        """The plainest reply that performs the command `action`."""
+        if not self._tagged:
+            return action
+        has_own_tag = self._own_tags and action and parse_tagged(action, self._own_tags).command == action
+        return action if has_own_tag else f"<action>{action}</action>"
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[list[Message], dict[str, Any]]:
+        self.observation, info = self.env.reset(seed=seed, options=options)
+        self._step, self._past, self._past_media = 0, [], []
+        system = self.template.system and self.template.render("system", self._variables())
+        self._messages = [{"role": "system", "content": system}] if system.strip() else []
+        self._messages.append(self._user_message("prompt"))
+        return copy_messages(self._messages), info
+
+    def step(self, action: str) -> tuple[list[Message], SupportsFloat, bool, bool, dict[str, Any]]:
+        if not self._messages:
+            raise gym.error.ResetNeeded("Call reset() before step().")
+        reply = parse_tagged(action, self._own_tags) if self._tagged else parse_bare(action)
+        seen = self.observation
+        self.observation, reward, terminated, truncated, info = self.env.step(reply.command)
+        self._step += 1
+        self._past.append(PastStep(seen["text"], reply.command))
+        if self.append_only:
+            self._messages += ({"role": "assistant", "content": action}, self._user_message("turn"))
+        else:
+            self._past_media.append(media_parts(seen))
+            if len(self._past) > self._window:
+                del self._past[0], self._past_media[0]
+            self._messages[-1] = self._user_message("prompt")
+        info = {
+            **info,
+            "valid": bool(reply.command and info.get("valid", True)),
+            "action": reply.command,
+            "spans": {"reasoning": reply.reasoning, "action": reply.action},
+        }
+        return copy_messages(self._messages), reward, terminated, truncated, info
+
+    def _user_message(self, part: str) -> Message:
+        media = [item for parts in self._past_media for item in parts] + media_parts(self.observation)
+        return user_message(self.template.render(part, self._variables()), media)
+
+    def _variables(self) -> Variables:
+        return {
+            "task": self.observation["task"],
+            "text": self.observation["text"],
+            "admissible": self.observation.get("admissible", ()),
+            "history": self._past,
+            "step": self._step,
+            "reasoning": self.reasoning,
+            "action_tags": self._own_tags,
+            "append_only": self.append_only,
+        }
+
+
+def _window_size(history: object) -> int:
+    if history == "none":
+        return 0
+    if type(history) is not int or history < 0:
+        raise InputError(f"history must be 'full', 'none' or a number of steps from 0, not {history!r}.")
+    return history

@@ -1,0 +1,139 @@
+"""The recording format: JSON Lines, one finished episode a line."""
+
+import dataclasses
+import json
+import math
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+from agentgym.errors import InputError
+from agentgym.files import read_text
+
+FORMAT_VERSION = 1
+_LINE_START = '{"format": '
+_KIND_NAMES = {
+    str: "a string",
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    list: "a list",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class EpisodeStep:
+    """A bare command and what came of it."""
+
+    action: str
+    text: str
+    reward: float
+    valid: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Episode:
+    """A finished episode. `task_id`, `seed` and the actions replay it; `text` is its first observation."""
+
+    env: str
+    task_id: str
+    seed: int
+    category: str
+    success: bool
+    text: str
+    steps: tuple[EpisodeStep, ...]
+
+
+def append_episode(path: Path, episode: Episode) -> None:
+    """Add a line to the file, which other processes may be adding to as well."""
+    line = json.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(episode)}).encode() + b"\n"
+    try:
+        with path.open("ab+", buffering=0) as file:
+            if file.seek(0, os.SEEK_END):
+                file.seek(-1, os.SEEK_END)
+                if file.read(1) != b"\n":
+                    line = b"\n" + line  # Close off what a killed writer left.
+            # One write in append mode, so that the lines of several writers never interleave.
+            written = file.write(line)
+    except OSError as error:
+        raise InputError(f"Cannot write to {path}: {error.strerror}.") from error
+    if written != len(line):
+        raise InputError(f"Cannot write a whole episode to {path}. Is the disk full?")
+
+
+def read_episodes(path: str | os.PathLike[str]) -> list[Episode]:
+    """The episodes of a recording, in order. A line cut short by a kill is skipped with a warning."""
+    path = Path(path).expanduser()
+    episodes = []
+    # Not splitlines(), which also breaks at characters that JSON allows inside a string.
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        line = line.strip().removeprefix("\ufeff")
+        if not line:
+            continue
+        try:
+            episodes.append(_episode_from(json.loads(line)))
+        except json.JSONDecodeError as error:
+            if not _is_torn(line, error):
+                cause = f"Not valid JSON ({error.msg}, column {error.colno}). Each line holds one episode."
+                raise InputError(f"{path}, line {number}: {cause}") from error
+            warnings.warn(f"{path}, line {number}: Skipped an episode that was cut short.", stacklevel=2)
+        except (ValueError, OverflowError, RecursionError) as error:
+            raise InputError(f"{path}, line {number}: {error}") from error
+    return episodes
+
+
+def _is_torn(line: str, error: json.JSONDecodeError) -> bool:
+    """Whether `line` is the start of a line that `append_episode` writes, and not a damaged one."""
+    if not (line.startswith(_LINE_START) or _LINE_START.startswith(line)):
+        return False
+    if error.msg.startswith("Unterminated string"):
+        return True
+    # A cut inside a literal, a number or an escape is reported at its start.
+    rest = line[error.pos :]
+    return len(rest) <= len("\\u0000") and not rest.endswith(("}", "]", ","))
+
+
+def _episode_from(row: object) -> Episode:
+    version = _field(row, "format", int)
+    if version > FORMAT_VERSION:
+        raise ValueError(f"This is format version {version}. Upgrade agentgym to read it.")
+    if version < 1:
+        raise ValueError(f"There is no format version {version}.")
+    seed = _field(row, "seed", int)
+    if seed < 0:
+        raise ValueError(f"'seed' must be 0 or more, not {seed}.")
+    return Episode(
+        env=_field(row, "env", str),
+        task_id=_field(row, "task_id", str),
+        seed=seed,
+        category=_field(row, "category", str),
+        success=_field(row, "success", bool),
+        text=_field(row, "text", str),
+        steps=tuple(_step_from(step, number) for number, step in enumerate(_field(row, "steps", list), 1)),
+    )
+
+
+def _step_from(row: object, number: int) -> EpisodeStep:
+    try:
+        return EpisodeStep(
+            action=_field(row, "action", str),
+            text=_field(row, "text", str),
+            reward=_field(row, "reward", float),
+            valid=_field(row, "valid", bool),
+        )
+    except ValueError as error:
+        raise ValueError(f"Step {number}: {error}") from error
+
+
+def _field(row: object, name: str, kind: type) -> Any:
+    if not isinstance(row, dict):
+        raise ValueError(f"Expected a JSON object, not {json.dumps(row)[:40]}.")
+    if name not in row:
+        raise ValueError(f"{name!r} is missing.")
+    value = row[name]
+    if kind is float and type(value) is int:
+        value = float(value)
+    if type(value) is not kind or (kind is float and not math.isfinite(value)):
+        raise ValueError(f"{name!r} must be {_KIND_NAMES[kind]}, not {json.dumps(value)[:40]}.")
+    return value

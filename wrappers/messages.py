@@ -1,0 +1,70 @@
+"""Chat messages in the shape that `apply_chat_template` takes, and their space."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+Message = dict[str, Any]
+Part = dict[str, Any]
+
+_ROLES = ("system", "user", "assistant")
+_PART_TYPES = {"text": str, "image": np.ndarray, "audio": np.ndarray}
+
+
+def media_parts(observation: Mapping[str, Any]) -> list[Part]:
+    """The images and sound of an observation, as parts of a message."""
+    parts = [{"type": "image", "image": image} for image in observation.get("images", ())]
+    audio = observation.get("audio")
+    if audio is not None and len(audio):
+        parts.append({"type": "audio", "audio": audio})
+    return parts
+
+
+def user_message(text: str, media: list[Part]) -> Message:
+    """A message whose content is a plain string unless there are media."""
+    return {"role": "user", "content": [*media, {"type": "text", "text": text}] if media else text}
+
+
+def copy_messages(messages: list[Message]) -> list[Message]:
+    """Copies that a caller may edit. Arrays are shared."""
+    copies = [message.copy() for message in messages]
+    for message in copies:
+        if type(message["content"]) is list:
+            message["content"] = [part.copy() for part in message["content"]]
+    return copies
+
+
+class Messages(gym.Space[list[Message]]):
+    """Lists of `{"role", "content"}` dicts, whose content is a string or a list of parts."""
+
+    @property
+    def is_np_flattenable(self) -> bool:
+        return False
+
+    def sample(self, mask: Any = None, probability: Any = None) -> list[Message]:
+        letters = self.np_random.integers(ord("a"), ord("z") + 1, size=8)
+        return [user_message("".join(map(chr, letters)), [])]
+
+    def contains(self, x: Any) -> bool:
+        return isinstance(x, list) and all(map(_is_message, x))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Messages)
+
+    def __repr__(self) -> str:
+        return "Messages()"
+
+
+def _is_message(message: object) -> bool:
+    if not isinstance(message, dict) or message.get("role") not in _ROLES:
+        return False
+    content = message.get("content")
+    return isinstance(content, str) or (isinstance(content, list) and all(map(_is_part, content)))
+
+
+def _is_part(part: object) -> bool:
+    return isinstance(part, dict) and any(
+        part.get("type") == name and isinstance(part.get(name), kind) for name, kind in _PART_TYPES.items()
+    )

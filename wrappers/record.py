@@ -1,0 +1,78 @@
+"""The wrapper that writes finished episodes to a file."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+
+from agentgym.errors import InputError
+from wrappers.episodes import Episode, EpisodeStep, append_episode
+
+
+class Record(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """Appends each finished episode to `path` as a line of JSON, for `read_episodes`.
+
+    It records bare commands and the environment's own text, whether it is inside `Chat` or outside.
+    A reset without a seed is given one, so that every episode can be replayed.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any], path: str | os.PathLike[str]) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, path=path)
+        super().__init__(env)
+        self.path = Path(path).expanduser().absolute()
+        # Fail now, and not after someone has played a whole episode.
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.open("ab").close()
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        spec = env.unwrapped.spec
+        self._env_name = spec.id if spec else type(env.unwrapped).__name__
+        self._seeds = np.random.default_rng()
+        self._episode: Episode | None = None
+        self._steps: list[EpisodeStep] = []
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        self._episode, self._steps = None, []
+        episode_seed = int(self._seeds.integers(2**31)) if seed is None else seed
+        observation, info = self.env.reset(seed=episode_seed, options=options)
+        if seed is not None:
+            self._seeds = np.random.default_rng(seed).spawn(1)[0]
+        self._episode = Episode(
+            env=self._env_name,
+            task_id=str(info["task_id"]),
+            seed=int(episode_seed),
+            category=str(info["category"]),
+            success=False,
+            text=self._text_of(observation),
+            steps=(),
+        )
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        # An episode with a step that raised cannot be replayed, so it is dropped.
+        episode, self._episode = self._episode, None
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if episode is not None:
+            command = action if isinstance(observation, Mapping) else info["action"]
+            valid = bool(info.get("valid", True))
+            self._steps.append(EpisodeStep(command, self._text_of(observation), float(reward), valid))
+            if terminated or truncated:
+                outcome = dataclasses.replace(
+                    episode, success=bool(info["success"]), steps=tuple(self._steps)
+                )
+                append_episode(self.path, outcome)
+            else:
+                self._episode = episode
+        return observation, reward, terminated, truncated, info
+
+    def _text_of(self, observation: Any) -> str:
+        if not isinstance(observation, Mapping):
+            observation = self.env.get_wrapper_attr("observation")
+        return str(observation["text"])

@@ -1,0 +1,75 @@
+"""Finding the reasoning and the command in a model's raw reply."""
+
+import functools
+import re
+from typing import NamedTuple
+
+Span = tuple[int, int]
+
+_THINK, _END_THINK = "<think>", "</think>"
+
+
+class ParsedReply(NamedTuple):
+    """A reply's command ("" if it has none), and where its parts lie. An empty part has no span."""
+
+    command: str
+    reasoning: Span | None
+    action: Span | None
+
+
+def parse_tagged(reply: str, own_tags: tuple[str, ...] = ()) -> ParsedReply:
+    """Read the first complete `<action>`, or one of `own_tags`, that lies outside the reasoning."""
+    reasoning, outside = _split_reasoning(reply)
+    for start, end in outside:
+        opened: dict[str, re.Match[str]] = {}
+        for tag in _tag_pattern(own_tags).finditer(reply, start, end):
+            closing, name = tag.groups()
+            if not closing:
+                opened[name] = tag
+            elif name in opened:
+                action = _stripped(reply, opened[name].end(), tag.start())
+                if name in own_tags:
+                    return ParsedReply(reply[opened[name].start() : tag.end()], reasoning, action)
+                return ParsedReply(_text_at(reply, action), reasoning, action)
+    return ParsedReply("", reasoning, None)
+
+
+def parse_bare(reply: str) -> ParsedReply:
+    """Read all that follows the reasoning as the command."""
+    reasoning, outside = _split_reasoning(reply)
+    action = _stripped(reply, *outside[-1])
+    return ParsedReply(_text_at(reply, action), reasoning, action)
+
+
+def _split_reasoning(reply: str) -> tuple[Span | None, list[Span]]:
+    """The contents of the first block of reasoning, and the stretches around all such blocks."""
+    reasoning, outside, position = None, [], 0
+    closing = reply.find(_END_THINK)
+    if closing >= 0 and reply.find(_THINK, 0, closing) < 0:
+        # Some chat templates open the block themselves, in the prompt.
+        reasoning, position = _stripped(reply, 0, closing), closing + len(_END_THINK)
+    while (opening := reply.find(_THINK, position)) >= 0:
+        outside.append((position, opening))
+        closing = reply.find(_END_THINK, opening)
+        if closing < 0:
+            closing = len(reply)
+        reasoning = reasoning or _stripped(reply, opening + len(_THINK), closing)
+        position = min(closing + len(_END_THINK), len(reply))
+    outside.append((position, len(reply)))
+    return reasoning, outside
+
+
+def _stripped(reply: str, start: int, end: int) -> Span | None:
+    content = reply[start:end].lstrip()
+    start = end - len(content)
+    return (start, start + len(content.rstrip())) if content else None
+
+
+def _text_at(reply: str, span: Span | None) -> str:
+    return reply[span[0] : span[1]] if span else ""
+
+
+@functools.cache
+def _tag_pattern(own_tags: tuple[str, ...]) -> re.Pattern[str]:
+    names = "|".join(re.escape(name) for name in ("action", *own_tags))
+    return re.compile(f"<(/?)({names})>")

@@ -1,0 +1,188 @@
+"""Prompt templates: the built-in ones, TOML files, and rendering."""
+
+import dataclasses
+import functools
+import os
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypedDict
+
+import jinja2
+import jinja2.meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from agentgym.errors import InputError, unknown
+from agentgym.files import read_text
+
+FORMAT_VERSION = 1
+_TEXT_ALONE = "{{ text }}"
+_JINJA = ImmutableSandboxedEnvironment(
+    undefined=jinja2.StrictUndefined, autoescape=False, trim_blocks=True, lstrip_blocks=True
+)
+
+
+class PastStep(NamedTuple):
+    """What the player saw, and the command it then gave."""
+
+    text: str
+    action: str
+
+
+class Variables(TypedDict):
+    """All that a template can refer to."""
+
+    task: str
+    text: str
+    admissible: tuple[str, ...]
+    history: list[PastStep]
+    step: int
+    reasoning: bool
+    action_tags: tuple[str, ...]
+    append_only: bool
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Template:
+    """Jinja sources for the messages of a chat. Making one checks it.
+
+    Attributes:
+        system: The system message, rendered once an episode. Empty for none.
+        prompt: The first user message under full history, and the only one under a window.
+        turn: The later user messages under full history.
+        reply_format: "tagged" if the command comes in tags, "bare" if it is the whole reply.
+    """
+
+    system: str = ""
+    prompt: str
+    turn: str = _TEXT_ALONE
+    reply_format: Literal["tagged", "bare"] = "tagged"
+
+    def __post_init__(self) -> None:
+        if self.reply_format not in ("tagged", "bare"):
+            raise unknown("reply_format", self.reply_format, ("tagged", "bare"))
+        for part, steps in (("system", (0,)), ("prompt", (0, 1)), ("turn", (1,))):
+            _check_source(part, getattr(self, part))
+            # A trial finds wrong attributes and unsafe calls now, and not hours into a run.
+            for step in steps:
+                for flag in (False, True):
+                    self.render(part, _sample_variables(step, flag))
+
+    def render(self, part: str, variables: Variables) -> str:
+        """The text of "system", "prompt" or "turn"."""
+        source = getattr(self, part)
+        if source == _TEXT_ALONE:
+            return variables["text"]
+        try:
+            return _compiled(source)(variables)
+        except Exception as error:  # A template's expressions can raise anything.
+            raise InputError(f"The template's {part} cannot be rendered: {error}.") from error
+
+
+def load_template(template: Template | str | os.PathLike[str]) -> Template:
+    """The template that a built-in name or the path of a TOML file stands for."""
+    if isinstance(template, Template):
+        return template
+    if isinstance(template, str) and template in BUILT_IN:
+        return BUILT_IN[template]
+    path = Path(template).expanduser()
+    if not path.suffix and len(path.parts) <= 1 and not path.is_file():
+        raise InputError(f"{unknown('template', str(template), BUILT_IN)} Or give the path of a TOML file.")
+    text = read_text(path)
+    try:
+        return _from_table(tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, InputError) as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _from_table(table: dict[str, Any]) -> Template:
+    version = table.pop("format", FORMAT_VERSION)
+    if type(version) is not int or version < 1:
+        raise InputError(f"The format must be a whole number from 1, not {version!r}.")
+    if version > FORMAT_VERSION:
+        raise InputError(f"This is format version {version}. Upgrade agentgym to read it.")
+    keys = ["format", *(field.name for field in dataclasses.fields(Template))]
+    for key in table:
+        if key not in keys:
+            raise unknown("key", key, keys)
+    if "prompt" not in table:
+        raise InputError("The key 'prompt' is missing.")
+    return Template(**table)
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(source: str) -> Callable[[Variables], str]:
+    # Kept out of Template, because compiled code can be neither copied nor pickled.
+    compiled = _JINJA.from_string(source)
+    # Jinja copies the globals at every rendering, and its own ChainMap is slow to copy.
+    compiled.globals = dict(compiled.globals)
+    return compiled.render
+
+
+def _check_source(part: str, source: object) -> None:
+    if not isinstance(source, str):
+        raise InputError(f"The template's {part} must be a string, not {source!r}.")
+    if part != "system" and not source.strip():
+        raise InputError(f"The template's {part} is empty.")
+    try:
+        _compiled(source)
+    except jinja2.TemplateSyntaxError as error:
+        raise InputError(f"The template's {part}, line {error.lineno}: {error.message}") from error
+    known = Variables.__annotations__
+    if strangers := jinja2.meta.find_undeclared_variables(_JINJA.parse(source)) - known.keys():
+        raise InputError(f"The template's {part}: {unknown('variable', min(strangers), known)}")
+
+
+def _sample_variables(step: int, flag: bool) -> Variables:
+    return Variables(
+        task="Find the key.",
+        text="You are in a hall.",
+        admissible=("look", "wait"),
+        history=[PastStep("You are at a gate.", "enter")] * step,
+        step=step,
+        reasoning=flag,
+        action_tags=("answer",) if flag else (),
+        append_only=flag and step == 0,
+    )
+
+
+_ADMISSIBLE = """\
+{% if admissible %}
+
+Admissible commands: {{ admissible | join("; ") }}
+{%- endif %}"""
+
+_DEFAULT = Template(
+    system="""\
+You are an agent that completes a task step by step. At each step, \
+{% if reasoning %}first reason inside <think>...</think>, then {% endif %}reply with exactly one \
+{% if action_tags %}
+of {% for tag in action_tags %}<{{ tag }}>...</{{ tag }}>{{ "." if loop.last else " or " }}{% endfor %}
+{% else %}
+command inside <action>...</action>.
+{%- endif %}""",
+    prompt="""\
+Task: {{ task }}
+{% for seen, action in history %}
+Observation: {{ seen }}
+Action: {{ action }}
+{% endfor %}
+Observation: {{ text }}"""
+    + _ADMISSIBLE,
+    turn="Observation: {{ text }}" + _ADMISSIBLE,
+)
+
+_COMPACT = Template(
+    prompt="""\
+{% if not append_only or task not in text %}
+{{ task }}
+{% endif %}
+{% for seen, action in history %}
+{{ seen }}
+> {{ action }}
+{% endfor %}
+{{ text }}""",
+    reply_format="bare",
+)
+
+BUILT_IN = {"default": _DEFAULT, "compact": _COMPACT}
