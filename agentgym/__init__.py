@@ -1,0 +1,11 @@
+"""Gymnasium environments for language agents. Importing this package registers them."""
+
+import gymnasium
+
+from agentgym.errors import EnvError, InputError
+
+__all__ = ["EnvError", "InputError", "__version__"]
+__version__ = "0.1.0"
+
+gymnasium.register("agentgym/ALFWorld-v0", entry_point="agentgym.alfworld.env:ALFWorldEnv")
+gymnasium.register("agentgym/Household-v0", entry_point="agentgym.household.env:HouseholdEnv")

@@ -45,6 +45,8 @@ class Game:
     can_contain: frozenset[tuple[str, str]]  # (kind of receptacle, kind of item)
     start: int  # the player's first location
     wording: Literal["move", "put"] = "move"  # "move X to Y", or the older "put X in/on Y"
+    location_names: tuple[str, ...] = ()  # older games announce these on arrival: "loc 12"
+    has_help: bool = True  # older games have no `help` command
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Game":
         return self

@@ -1,0 +1,38 @@
+"""PDDL text as nested tuples."""
+
+import re
+from typing import Any
+
+from agentgym.errors import InputError
+
+Expression = tuple[Any, ...]
+
+
+def parse(text: str) -> Expression:
+    """The one expression in `text`, without comments and in lower case, as PDDL ignores case."""
+    tokens = re.sub(r";.*", "", text).lower().replace("(", " ( ").replace(")", " ) ").split()
+    enclosing: list[list[Any]] = []
+    current: list[Any] = []
+    for token in tokens:
+        if token == "(":
+            enclosing.append(current)
+            current = []
+        elif token != ")":
+            current.append(token)
+        elif enclosing:
+            finished, current = tuple(current), enclosing.pop()
+            current.append(finished)
+        else:
+            raise InputError("its PDDL closes a bracket that was never opened")
+    if enclosing or len(current) != 1 or current[0][:1] != ("define",):
+        raise InputError("its PDDL is not one complete (define ...)")
+    return current[0]
+
+
+def unparse(expression: Expression | str) -> str:
+    return expression if isinstance(expression, str) else f"({' '.join(map(unparse, expression))})"
+
+
+def sections(definition: Expression, keyword: str) -> list[Expression]:
+    """What follows `keyword` in each part of a definition that starts with it."""
+    return [part[1:] for part in definition if part[:1] == (keyword,)]

@@ -1,0 +1,205 @@
+"""The Gymnasium environment that ALFWorld and Household share, and Household itself."""
+
+import dataclasses
+import hashlib
+import json
+import numbers
+import re
+from abc import ABC, abstractmethod
+from typing import Any
+
+import gymnasium
+from gymnasium import spaces
+
+from agentgym.errors import InputError, unknown
+from agentgym.household import feedback, planner
+from agentgym.household.engine import Engine, FastEngine
+from agentgym.household.expert import Expert
+from agentgym.household.game import Game
+from agentgym.household.generator import SPLITS, generate
+from agentgym.spaces import UnicodeText, text_tuple
+
+Observation = dict[str, Any]
+
+# Raise this when a task id comes to mean another game, so that evaluation files show it.
+GENERATOR_VERSION = 1
+LISTED_TASKS = 1000
+_HASHED_TASKS = 8
+_FRESH_TASKS = 2**48
+
+
+@dataclasses.dataclass
+class _Episode:
+    task_id: str
+    game: Game
+    engine: Engine
+    # (command, text, admissible) that the expert has not read yet: plain stepping does not pay for it.
+    unread: list[tuple[str | None, str, tuple[str, ...]]] = dataclasses.field(default_factory=list)
+    expert: Expert | None = None
+    steps: int = 0
+
+
+class RoomEnv(gymnasium.Env[Observation, str], ABC):
+    """A household task in one room, played in ALFWorld's language. Subclasses supply the games."""
+
+    metadata: dict[str, Any] = {"render_modes": ["ansi"], "render_fps": 1, "instant": True}  # noqa: RUF012
+
+    def __init__(self, max_steps: int, translate: bool, render_mode: str | None) -> None:
+        if isinstance(max_steps, bool) or not isinstance(max_steps, numbers.Integral) or max_steps < 1:
+            raise InputError(f"max_steps must be a whole number of at least 1, not {max_steps!r}.")
+        if not isinstance(translate, bool):
+            raise InputError(f"translate must be True or False, not {translate!r}.")
+        if render_mode not in (None, "ansi"):
+            raise unknown("render_mode", render_mode, ["ansi"])
+        self.metadata = dict(self.metadata)  # vector environments write to it
+        self.max_steps = int(max_steps)
+        self.translate = translate
+        self.render_mode = render_mode
+        self.action_space = UnicodeText()
+        self.observation_space = spaces.Dict(task=UnicodeText(), text=UnicodeText(), admissible=text_tuple())
+        self._started: _Episode | None = None
+
+    @property
+    @abstractmethod
+    def task_ids(self) -> list[str]:
+        """The tasks of the split, or a fixed sample of them if it is endless."""
+
+    @abstractmethod
+    def data_hash(self) -> str:
+        """A hash that differs when the split's games do."""
+
+    @abstractmethod
+    def _draw_task(self) -> str:
+        """A task id chosen with `np_random`."""
+
+    @abstractmethod
+    def _start(self, task_id: str) -> tuple[Game, Engine]:
+        """The task's game, and an engine at its start."""
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        for name in options or {}:
+            if name != "task_id":
+                raise unknown("reset option", name, ["task_id"])
+        task_id = (options or {}).get("task_id")
+        if task_id is None:
+            task_id = self._draw_task()
+        elif not isinstance(task_id, str):
+            raise InputError(f"A task id is a string such as {self.task_ids[0]!r}, not {task_id!r}.")
+        self._started = None  # a reset that fails must not leave the last episode playable
+        self._started = _Episode(str(task_id), *self._start(task_id))
+        return self._observe(self._started, None)
+
+    def step(self, action: str) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        episode = self._episode
+        if not isinstance(action, str):
+            raise InputError(f"An action is a string such as 'go to desk 1', not {action!r}.")
+        command = action.strip()
+        if self.translate:
+            command = feedback.translate_put(command, episode.game.wording)
+        valid = command in episode.engine.turn.admissible
+        episode.engine.step(command)
+        episode.steps += 1
+        observation, info = self._observe(episode, command)
+        info["valid"] = valid
+        won = info["success"]
+        return observation, float(won), won, not won and episode.steps >= self.max_steps, info
+
+    def render(self) -> Any:
+        return self._episode.engine.turn.text if self.render_mode == "ansi" else None
+
+    def reference(self) -> str:
+        """Privileged: a short plan that wins from the start of the episode, one command a line."""
+        return "\n".join(planner.plan(self._episode.game).commands)
+
+    def hint(self) -> str:
+        """Privileged: the kind of receptacle that the reference plan takes its item from."""
+        game = self._episode.game
+        source = game.receptacles[planner.plan(game).source]
+        # The name, because a few ALFWorld receptacles are called one kind and typed as another.
+        return f"look for the {game.goal.item} in a {source.name.split()[0]}"
+
+    def expert_action(self, advice: str = "") -> str:
+        """The next command of a demonstrator that knows only what the player has seen, and `advice`."""
+        episode = self._episode
+        if episode.expert is None:
+            episode.expert = Expert(episode.game.task)
+        for turn in episode.unread:
+            episode.expert.observe(*turn)
+        episode.unread.clear()
+        return episode.expert.action(advice)
+
+    @property
+    def _episode(self) -> _Episode:
+        if self._started is None:
+            raise gymnasium.error.ResetNeeded("No episode has started. Call reset() first.")
+        return self._started
+
+    def _observe(self, episode: _Episode, command: str | None) -> tuple[Observation, dict[str, Any]]:
+        game, (text, admissible, won) = episode.game, episode.engine.turn
+        episode.unread.append((command, text, admissible))
+        seen = "\0".join((game.task, text, *admissible))
+        info = {
+            "task_id": episode.task_id,
+            "category": game.goal.category,
+            "success": won,
+            "step": episode.steps,
+            "state_key": hashlib.blake2b(seen.encode(), digest_size=8).hexdigest(),
+            "wording": game.wording,
+        }
+        return {"task": game.task, "text": text, "admissible": admissible}, info
+
+
+class HouseholdEnv(RoomEnv):
+    """Endless generated games. A task id is "<split>/<number>"."""
+
+    metadata: dict[str, Any] = {  # noqa: RUF012
+        **RoomEnv.metadata,
+        "splits": {"train": "train", "validation": "valid", "test": "test"},
+        "endless": True,
+        "description": "Generated household tasks in ALFWorld's language; needs no download",
+    }
+
+    def __init__(
+        self,
+        data: None = None,
+        split: str = "train",
+        max_steps: int = 50,
+        translate: bool = False,
+        render_mode: str | None = None,
+    ) -> None:
+        super().__init__(max_steps, translate, render_mode)
+        if data is not None:
+            raise InputError(
+                f"agentgym/Household-v0 generates its games and takes no data (got {data!r}). "
+                "For game files, use agentgym/ALFWorld-v0."
+            )
+        if split not in SPLITS:
+            raise unknown("split", split, SPLITS)
+        self.split = split
+
+    @property
+    def task_ids(self) -> list[str]:
+        return [f"{self.split}/{number}" for number in range(LISTED_TASKS)]
+
+    def data_hash(self) -> str:
+        games = [dataclasses.astuple(generate(self.split, number)) for number in range(_HASHED_TASKS)]
+        # Sets are sorted because their order differs between processes.
+        content = json.dumps([GENERATOR_VERSION, self.split, games], default=sorted)
+        return hashlib.sha256(content.encode()).hexdigest()
+
+    def _draw_task(self) -> str:
+        return f"{self.split}/{self.np_random.integers(_FRESH_TASKS)}"
+
+    def _start(self, task_id: str) -> tuple[Game, Engine]:
+        split, _, number = task_id.partition("/")
+        if split != self.split and split in SPLITS:
+            raise InputError(f"Task {task_id!r} is not in the split {self.split!r}. Pass split={split!r}.")
+        if split != self.split or not re.fullmatch(r"0|[1-9][0-9]{0,999}", number):
+            digits = re.search(r"[1-9][0-9]{0,17}", task_id)
+            nearest = f"{self.split}/{digits[0] if digits else 0}"
+            raise InputError(f"Unknown task id {task_id!r}. Did you mean {nearest!r}?")
+        game = generate(split, int(number))
+        return game, FastEngine(game)
