@@ -3,6 +3,7 @@
 import random
 import zlib
 
+import numpy as np
 from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv, generate_random_map
 
 from wrappers import TextAdapter
@@ -11,7 +12,7 @@ TILES = {b"S": "ice", b"F": "ice", b"H": "hole", b"G": "goal"}
 
 
 def describe(lake: FrozenLakeEnv, position: int) -> str:
-    tiles = [TILES[tile] for tile in lake.desc.flat]
+    tiles = [TILES[tile] for tile in np.asarray(lake.desc, "S1").flat]
     tiles[position] = "you"
     return "\n".join(" ".join(tiles[start : start + lake.ncol]) for start in range(0, len(tiles), lake.ncol))
 

@@ -32,6 +32,8 @@ class Chat(gym.Wrapper[list[Message], str, Any, Any], gym.utils.RecordConstructo
         template: The template in use.
     """
 
+    env: gym.Env[Any, Any]
+
     def __init__(
         self,
         env: gym.Env[Any, Any],

@@ -134,6 +134,6 @@ def _field(row: object, name: str, kind: type) -> Any:
     value = row[name]
     if kind is float and type(value) is int:
         value = float(value)
-    if type(value) is not kind or (kind is float and not math.isfinite(value)):
+    if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
         raise ValueError(f"{name!r} must be {_KIND_NAMES[kind]}, not {json.dumps(value)[:40]}.")
     return value

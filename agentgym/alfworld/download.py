@@ -1,7 +1,41 @@
 """Filling the cache with ALFWorld's game files."""
 
 import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+
+from agentgym.archives import unpack
+from agentgym.errors import InputError
+from agentgym.staging import Staging, staging_for
+
+RELEASES_URL = "https://github.com/alfworld/alfworld/releases/download"
+# The three that alfworld 0.4.2 downloads. The last holds the games, worded "move X to Y".
+OFFICIAL_ARCHIVES = (
+    "0.2.2/json_2.1.1_json.zip",
+    "0.2.2/json_2.1.1_pddl.zip",
+    "0.4.0/json_2.1.2_tw-pddl.zip",
+)
+DATA_FOLDER = "json_2.1.1"
+GAME_FILE = "game.tw-pddl"
+
+
+@dataclass(frozen=True)
+class Installation:
+    """What `install_alfworld` left behind.
+
+    Attributes:
+        folder: The `json_2.1.1` folder.
+        games: The number of game files in each split.
+        unpacked: False if games were there already, so that nothing was downloaded.
+        differing: How many files were there already with other contents.
+    """
+
+    folder: Path
+    games: dict[str, int]
+    unpacked: bool
+    differing: int = 0
 
 
 def cache_folder() -> Path:
@@ -11,3 +45,75 @@ def cache_folder() -> Path:
     shared = Path(os.environ.get("XDG_CACHE_HOME", ""))
     # The XDG specification says to ignore a relative path.
     return (shared if shared.is_absolute() else Path.home() / ".cache") / "agentgym" / "alfworld"
+
+
+def install_alfworld(
+    archives: Sequence[str | os.PathLike[str]] = (),
+    *,
+    base_url: str = RELEASES_URL,
+    force: bool = False,
+    timeout: float = 30.0,
+    show_progress: bool = True,
+) -> Installation:
+    """Add ALFWorld's games to the cache. After a failure the cache is as it was before.
+
+    Args:
+        archives: Local zip or tar archives. With none, the official ones are downloaded,
+            unless the cache has games already.
+        base_url: Where `OFFICIAL_ARCHIVES` lie.
+        force: Download even so, and replace the files that differ. Other files always stay.
+        timeout: The longest silence from the server, in seconds.
+        show_progress: Whether to draw progress bars on standard error.
+    """
+    local = [Path(archive).expanduser() for archive in archives]
+    for archive in local:
+        if not archive.is_file():
+            raise InputError(f"There is no archive file at {archive}.")
+    folder = cache_folder() / DATA_FOLDER
+    try:
+        with staging_for(folder) as staging:
+            if not local and not force and (games := _count_games(folder)):
+                return Installation(folder, games, unpacked=False)
+            _fill(staging, local, base_url, timeout, show_progress)
+            differing = staging.commit(replace=force)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder.parent}: {error.strerror or error}. AGENTGYM_CACHE moves the cache."
+        ) from error
+    return Installation(folder, _count_games(folder), unpacked=True, differing=differing)
+
+
+def _fill(staging: Staging, local: list[Path], base_url: str, timeout: float, show_progress: bool) -> None:
+    # The environment imports this module, and should not wait for httpx and rich.
+    from agentgym.transfers import byte_progress, fetch
+
+    def add(archive: Path) -> None:
+        size = archive.stat().st_size
+        bar = progress.add_task(f"Unpacking {archive.name}", total=size)
+        files = unpack(
+            archive,
+            DATA_FOLDER,
+            staging.incoming,
+            on_progress=lambda read: progress.update(bar, completed=read),
+        )
+        if not files:
+            raise InputError(
+                f"{archive.name} is not ALFWorld data: it has no files in a {DATA_FOLDER} folder."
+            )
+        progress.update(bar, completed=size)
+
+    with byte_progress(show_progress) as progress:
+        for archive in local:
+            add(archive)
+        for name in () if local else OFFICIAL_ARCHIVES:
+            url, archive = f"{base_url.rstrip('/')}/{name}", staging.scratch / Path(name).name
+            fetch(url, archive, progress, timeout)
+            try:
+                add(archive)
+            except InputError as error:
+                # The temporary copy is about to vanish, so name where it came from.
+                raise InputError(str(error).replace(str(archive), url)) from error
+
+
+def _count_games(folder: Path) -> dict[str, int]:
+    return dict(sorted(Counter(game.parents[2].name for game in folder.glob(f"*/*/*/{GAME_FILE}")).items()))

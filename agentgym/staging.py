@@ -1,0 +1,96 @@
+"""Adding files to a folder so that it gains all of them or none, and loses nothing."""
+
+import filecmp
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from agentgym.errors import InputError
+
+
+class Staging:
+    """A workspace beside `folder`. Fill `incoming`, then call `commit`. `scratch` is for anything else."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.scratch = folder.with_name(f".{folder.name}.partial")
+        self.incoming = self.scratch / "incoming"
+        self._merged = self.scratch / "merged"
+        self._previous = self.scratch / "previous"
+
+    def commit(self, replace: bool) -> int:
+        """Add the incoming files, and count those that differ from a file already there.
+
+        Such a file takes the old one's place only if `replace` is set.
+        """
+        if not self.folder.exists():
+            self.incoming.rename(self.folder)
+            return 0
+        shutil.copytree(self.folder, self._merged, symlinks=True, copy_function=_link_or_copy)
+        differing = 0
+        for source in [path for path in self.incoming.rglob("*") if path.is_file()]:
+            target = self._merged / source.relative_to(self.incoming)
+            if target.exists():
+                if filecmp.cmp(source, target, shallow=False):
+                    continue
+                differing += 1
+                if not replace:
+                    continue
+            if not target.parent.resolve().is_relative_to(self._merged):
+                shown = self.folder / target.parent.relative_to(self._merged)
+                raise InputError(f"{shown} lies behind a link, so files cannot be added to it safely.")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.replace(target)
+        self.folder.rename(self._previous)
+        self._merged.rename(self.folder)
+        return differing
+
+    def clear(self) -> None:
+        """Remove the workspace, first undoing a commit that stopped between its two renames."""
+        if self._previous.exists() and not self.folder.exists():
+            self._previous.rename(self.folder)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+@contextmanager
+def staging_for(folder: Path) -> Iterator[Staging]:
+    """The one workspace for `folder`. What a killed process left in it is cleared first."""
+    staging = Staging(folder.resolve())
+    staging.folder.parent.mkdir(parents=True, exist_ok=True)
+    with _locked(staging.folder.parent):
+        try:
+            staging.clear()
+            staging.incoming.mkdir(parents=True)
+            yield staging
+        finally:
+            staging.clear()
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"Another process is writing to {folder}. Try again when it ends.") from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)

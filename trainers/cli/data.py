@@ -1,0 +1,47 @@
+"""`agentgym data`: install a data set."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import tyro
+
+from agentgym.alfworld.download import RELEASES_URL, Installation, install_alfworld
+from trainers.terminal import visible
+
+
+def install_data(
+    name: Literal["alfworld"],
+    archives: Annotated[tuple[Path, ...], tyro.conf.arg(metavar="ARCHIVE")] = (),
+    /,
+    base_url: str = RELEASES_URL,
+    force: bool = False,
+) -> None:
+    """Download a data set into the cache, or add local archives to it.
+
+    Args:
+        name: The data set.
+        archives: Local .zip or .tar.* files to unpack. Nothing is downloaded then.
+        base_url: A mirror of the official releases.
+        force: Download even if the cache has games, and replace the files that differ.
+    """
+    print(visible(_report(install_alfworld(archives, base_url=base_url, force=force), force)))
+
+
+def main(argv: list[str]) -> None:
+    tyro.cli(install_data, prog="agentgym data", args=argv, config=(tyro.conf.FlagCreatePairsOff,))
+
+
+def _report(installed: Installation, force: bool) -> str:
+    lines = [f"{installed.folder} holds {sum(installed.games.values()):,} game files."]
+    lines += [f"  {split:<14}{count:>6,}" for split, count in installed.games.items()]
+    if not installed.games:
+        lines.append("The games themselves are in the tw-pddl archive. Add that one too.")
+    if not installed.unpacked:
+        lines.append("Nothing was downloaded. To download the official archives even so, add --force.")
+    if installed.differing:
+        fate = "replaced" if force else "kept (--force replaces them)"
+        lines.append(f"Files already there with other contents: {installed.differing:,}, {fate}.")
+    if os.environ.get("ALFWORLD_DATA"):
+        lines.append("ALFWORLD_DATA is set, and is read in place of this cache until you unset it.")
+    return "\n".join(lines)

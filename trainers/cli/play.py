@@ -1,0 +1,159 @@
+"""`agentgym play`: one episode in the terminal."""
+
+import io
+import random
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import gymnasium as gym
+import tyro
+from rich.console import Console
+from rich.text import Text
+
+from agentgym.errors import InputError, unknown
+from trainers.cli.arguments import take_env_args
+from trainers.cli.completion import tab_completion
+from trainers.environments import env_attribute, make_env
+from trainers.terminal import visible
+from wrappers import Record
+
+Agent = Literal["human", "expert", "random"]
+# Gives the next command for an observation, or None to leave.
+Player = Callable[[Mapping[str, Any]], str | None]
+
+_SLASH_COMMANDS = ("/expert", "/help", "/quit")
+_HELP = "Type a command; Tab completes it. /expert suggests one, and /quit leaves."
+
+
+def play(
+    env: str,
+    env_args: Mapping[str, Any] | None = None,
+    *,
+    seed: int | None = None,
+    task_id: str | None = None,
+    record: Path | None = None,
+    agent: Agent = "human",
+) -> bool:
+    """Play one episode in the terminal, and return whether it was won."""
+    if seed is None:
+        seed = random.SystemRandom().randrange(1_000_000)
+    if seed < 0:
+        raise InputError(f"The seed must be 0 or more, not {seed}.")
+    with make_env(env, dict(env_args or {})) as game:
+        player = _player(agent, game, seed)
+        recorded = Record(game, record) if record else game
+        observation, info = recorded.reset(
+            seed=seed, options=None if task_id is None else {"task_id": task_id}
+        )
+        _show(f"{env}, task {info['task_id']}, seed {seed}", "dim")
+        if agent == "human":
+            _show(_HELP, "dim")
+        if observation["task"] not in observation["text"]:
+            _show(f"\n{observation['task']}", "bold")
+        _show(f"\n{observation['text']}")
+        try:
+            success = _play_out(recorded, player, observation)
+        except KeyboardInterrupt:
+            success = None
+    if success is None:
+        _show(f"\nLeft unfinished{', so not recorded' if record else ''}.", "dim")
+    elif record:
+        _show(f"Recorded in {record}.", "dim")
+    return bool(success)
+
+
+def main(argv: list[str]) -> None:
+    env_args, rest = take_env_args(argv)
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="replace")  # A stray byte is an invalid command, not a crash.
+
+    def command(
+        env: str,
+        /,
+        seed: int | None = None,
+        task_id: str | None = None,
+        record: Path | None = None,
+        agent: Agent = "human",
+    ) -> None:
+        """Play one episode in the terminal. Give the environment arguments with --env-arg KEY=VALUE ...
+
+        Args:
+            env: A registered id, such as agentgym/Household-v0, or an import path module:factory.
+            seed: Fixes the episode. By default one is drawn and shown.
+            task_id: The task to play. By default the seed picks one.
+            record: A JSON Lines file to add the episode to, if it is finished.
+            agent: Who plays.
+        """
+        play(env, env_args, seed=seed, task_id=task_id, record=record, agent=agent)
+
+    tyro.cli(command, prog="agentgym play", args=rest)
+
+
+def _play_out(game: gym.Env[Any, Any], player: Player, observation: Mapping[str, Any]) -> bool | None:
+    """Whether the episode was won, or None if the player left."""
+    while (command := player(observation)) is not None:
+        observation, _, terminated, truncated, info = game.step(command)
+        _show(observation["text"], "" if info["valid"] else "yellow")
+        if terminated or truncated:
+            verdict = "Won" if info["success"] else "Lost" if terminated else "Out of steps"
+            steps = f"{info['step']} step{'' if info['step'] == 1 else 's'}"
+            _show(f"\n{verdict} after {steps}.", "bold green" if info["success"] else "bold red")
+            return bool(info["success"])
+    return None
+
+
+def _player(agent: Agent, game: gym.Env[Any, Any], seed: int) -> Player:
+    if agent == "human":
+        return lambda observation: _ask(game, observation.get("admissible", ()))
+    if agent == "expert":
+        expert_action = env_attribute(game, "expert_action", "--agent expert")
+        return lambda observation: _announce(expert_action())
+    if agent == "random":
+        chance = random.Random(seed)
+        game.action_space.seed(seed)
+        return lambda seen: _announce(chance.choice(seen.get("admissible") or [game.action_space.sample()]))
+    raise unknown("agent", agent, get_args(Agent))
+
+
+def _announce(command: str) -> str:
+    _show(f"\n> {command}", "cyan")
+    return command
+
+
+def _ask(game: gym.Env[Any, Any], admissible: tuple[str, ...]) -> str | None:
+    if admissible:
+        _show(f"\nCommands: {', '.join(admissible)}", "dim")
+    while (line := _read_line((*admissible, *_SLASH_COMMANDS))) not in (None, "/quit"):
+        if line == "/expert" and game.has_wrapper_attr("expert_action"):
+            _show(f"The expert suggests: {game.get_wrapper_attr('expert_action')()}", "cyan")
+        elif line == "/expert":
+            _show("This environment has no expert.", "yellow")
+        elif line in admissible or (line and not line.startswith("/")):
+            return line
+        elif line:
+            _show(_HELP, "dim")
+    return None
+
+
+def _read_line(choices: tuple[str, ...]) -> str | None:
+    if sys.stdin.isatty():
+        try:
+            with tab_completion(choices):
+                return input("> ").strip()
+        except EOFError:
+            return None
+    line = sys.stdin.readline()
+    if not line:
+        return None
+    # Piped input is not echoed, and the transcript would make no sense without it.
+    line = line.removeprefix("\ufeff").strip()
+    _show(f"> {line}", "cyan")
+    return line
+
+
+def _show(text: str, style: str = "") -> None:
+    console = Console()
+    shown = visible(text).encode(console.encoding, "backslashreplace").decode(console.encoding)
+    console.print(Text(shown, style), soft_wrap=not console.is_terminal)
