@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -129,6 +130,9 @@ def _check_source(part: str, source: object) -> None:
     except jinja2.TemplateSyntaxError as error:
         raise InputError(f"The template's {part}, line {error.lineno}: {error.message}") from error
     known = Variables.__annotations__
+    # Text in the style of str.format is valid Jinja, and would reach the model unfilled.
+    if single := re.search(rf"(?<!\{{)\{{({'|'.join(known)})\}}(?!\}})", source):
+        raise InputError(f"The template's {part} has {single[0]}. Jinja needs two braces: {{{single[0]}}}.")
     if strangers := jinja2.meta.find_undeclared_variables(_JINJA.parse(source)) - known.keys():
         raise InputError(f"The template's {part}: {unknown('variable', min(strangers), known)}")
 

@@ -48,6 +48,7 @@ def test_a_template_goes_through_json(name):
         ('prompt = "{{ text.__class__ }}"', "unsafe"),
         ('prompt = "{{ history.clear() }}"', "unsafe"),
         ('prompt = "a"\nturn = " "', "turn is empty"),
+        ('prompt = "{{text}} {task}"', "two braces: {{task}}"),
         ("prompt = 3", "must be a string"),
         ('promt = "a"', "Did you mean 'prompt'"),
         ('system = "a"', "'prompt' is missing"),

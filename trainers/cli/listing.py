@@ -39,7 +39,7 @@ def show_listing() -> None:
         table = Table(Column(no_wrap=True), box=None, show_header=False, padding=(0, 0, 0, 2))
         for name, *details in rows:
             table.add_row(Text(name, "cyan"), *(Text(visible(detail)) for detail in details))
-        console.print(Text(title, "bold"), table if rows else "  none")
+        console.print(Text(title, "bold"), table if rows else "  none", sep="\n")
 
 
 def main(argv: list[str]) -> None:

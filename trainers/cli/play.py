@@ -5,7 +5,7 @@ import random
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import gymnasium as gym
 import tyro
@@ -70,7 +70,7 @@ def main(argv: list[str]) -> None:
         sys.stdin.reconfigure(errors="replace")  # A stray byte is an invalid command, not a crash.
 
     def command(
-        env: str,
+        env: Annotated[str, tyro.conf.arg(metavar="ENV")],
         /,
         seed: int | None = None,
         task_id: str | None = None,
