@@ -4,13 +4,14 @@ import os
 from typing import Any
 
 from agentgym.alfworld.reader import load_game
+from agentgym.alfworld.reference import ReferenceEngine, Worker, require_package
 from agentgym.alfworld.splits import GAME_FILE, SPLITS, find_split, hash_tasks, list_tasks
 from agentgym.errors import InputError, unknown
 from agentgym.household.engine import Engine, FastEngine
 from agentgym.household.env import RoomEnv
 from agentgym.household.game import Game
 
-ENGINES = ("fast",)
+ENGINES = ("fast", "alfworld")
 
 
 class ALFWorldEnv(RoomEnv):
@@ -35,6 +36,10 @@ class ALFWorldEnv(RoomEnv):
         super().__init__(max_steps, translate, render_mode)
         if engine not in ENGINES:
             raise unknown("engine", engine, ENGINES)
+        if engine == "alfworld":
+            require_package()
+            self.metadata["instant"] = False
+        self._worker: Worker | None = None  # held so that its process lives from one episode to the next
         self.split = split
         self.engine = engine
         self._folder = find_split(data, split)
@@ -47,14 +52,23 @@ class ALFWorldEnv(RoomEnv):
     def data_hash(self) -> str:
         return hash_tasks(self._folder, self._task_ids)
 
+    def close(self) -> None:
+        super().close()
+        self._worker = None
+
     def _draw_task(self) -> str:
         return self._task_ids[self.np_random.integers(len(self._task_ids))]
 
     def _start(self, task_id: str) -> tuple[Game, Engine]:
         if task_id not in self._task_ids:
             raise self._unknown_task(task_id)
-        game = load_game(self._folder / task_id / GAME_FILE)
-        return game, FastEngine(game)
+        file = self._folder / task_id / GAME_FILE
+        game = load_game(file)
+        if self.engine == "fast":
+            return game, FastEngine(game)
+        engine = ReferenceEngine(file)
+        self._worker = engine.worker
+        return game, engine
 
     def _unknown_task(self, task_id: str) -> InputError:
         for split in SPLITS:

@@ -8,7 +8,7 @@ from agentgym.errors import InputError
 Expression = tuple[Any, ...]
 
 
-def parse(text: str) -> Expression:
+def parse(text: str, what: str) -> Expression:
     """The one expression in `text`, without comments and in lower case, as PDDL ignores case."""
     tokens = re.sub(r";.*", "", text).lower().replace("(", " ( ").replace(")", " ) ").split()
     enclosing: list[list[Any]] = []
@@ -23,9 +23,9 @@ def parse(text: str) -> Expression:
             finished, current = tuple(current), enclosing.pop()
             current.append(finished)
         else:
-            raise InputError("its PDDL closes a bracket that was never opened")
+            raise InputError(f"its PDDL {what} closes a bracket that was never opened")
     if enclosing or len(current) != 1 or current[0][:1] != ("define",):
-        raise InputError("its PDDL is not one complete (define ...)")
+        raise InputError(f"its PDDL {what} is not one complete (define ...)")
     return current[0]
 
 

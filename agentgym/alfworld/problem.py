@@ -66,7 +66,7 @@ Facts = dict[str, dict[str, set[str]]]
 
 def read_problem(text: str, task: str) -> Game:
     """The game in the current wording, but with its locations named."""
-    problem = pddl.parse(text)
+    problem = pddl.parse(text, "problem")
     types = _declared_types(_section(problem, ":objects"))
     facts, mentioned = _read_facts(_section(problem, ":init"), types)
     # What is declared but in no fact takes no part, not even in the numbering.

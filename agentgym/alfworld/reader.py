@@ -44,6 +44,8 @@ def _load_game(path: Path, modified: int, size: int) -> Game:
     try:
         task, dialect = recognise(document["pddl_domain"], document["grammar"])
         game = read_problem(document["pddl_problem"], task)
+        if not dialect.sinks_clean and any(receptacle.kind == "sink" for receptacle in game.receptacles):
+            raise InputError("it has a receptacle of SinkType, in a domain where those do not clean")
     except InputError as error:
         raise InputError(f"{path} is not an ALFWorld game that can be played: {error}.") from error
     return dataclasses.replace(

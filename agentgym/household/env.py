@@ -52,8 +52,8 @@ class RoomEnv(gymnasium.Env[Observation, str], ABC):
         if render_mode not in (None, "ansi"):
             raise unknown("render_mode", render_mode, ["ansi"])
         self.metadata = dict(self.metadata)  # vector environments write to it
-        self.max_steps = int(max_steps)
-        self.translate = translate
+        self.max_steps: int = int(max_steps)
+        self.translate: bool = translate
         self.render_mode = render_mode
         self.action_space = UnicodeText()
         self.observation_space = spaces.Dict(task=UnicodeText(), text=UnicodeText(), admissible=text_tuple())
@@ -109,6 +109,9 @@ class RoomEnv(gymnasium.Env[Observation, str], ABC):
 
     def render(self) -> Any:
         return self._episode.engine.turn.text if self.render_mode == "ansi" else None
+
+    def close(self) -> None:
+        self._started = None
 
     def reference(self) -> str:
         """Privileged: a short plan that wins from the start of the episode, one command a line."""

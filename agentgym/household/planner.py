@@ -90,7 +90,10 @@ def _deliveries(game: Game, index: int, target: int) -> Iterator[list[_Stop]]:
     elif target in item.inside:
         yield []
         return
-    if (receptacle.kind, item.kind) in game.can_contain:
-        put = _Stop(target, PUT_COMMAND[game.wording].format(item.name, receptacle.name), True)
-        for pickup, detour in itertools.product(_pickups(game, index), detours):
+    put = _Stop(target, PUT_COMMAND[game.wording].format(item.name, receptacle.name), True)
+    for pickup, detour in itertools.product(_pickups(game, index), detours):
+        if target in item.inside and target != pickup.place:
+            # An item that starts in two receptacles stays in the target while it is carried and treated.
+            yield [pickup, *detour]
+        elif (receptacle.kind, item.kind) in game.can_contain:
             yield [pickup, *detour, put]
