@@ -63,7 +63,8 @@ FURNITURE = {
         doors=0.87,
     ),
     "dresser": Furniture(
-        _kinds(_STUDY + "basketball candle cloth plate spraybottle tennisracket toiletpaper wateringcan"), 0.23
+        _kinds(_STUDY + "basketball candle cloth plate spraybottle tennisracket toiletpaper wateringcan"),
+        0.23,
     ),
     "fridge": Furniture(_kinds(_FOOD + _DISHES + "glassbottle pan pot winebottle"), 0.26, doors=1.0),
     "garbagecan": Furniture(

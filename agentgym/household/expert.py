@@ -97,7 +97,9 @@ class Expert:
         """The piece of the target kind that already has most of the goal's items, else number 1."""
         places = [place for place in reversed(self._furniture) if _kind(place) == self._goal.target]
         if self._goal.category == "pick_two":
-            places.sort(key=lambda place: -sum(_kind(i) == self._goal.item for i in self._seen.get(place, ())))
+            places.sort(
+                key=lambda place: -sum(_kind(i) == self._goal.item for i in self._seen.get(place, ()))
+            )
         return places[0] if places else f"{self._goal.target} 1"
 
     def _get_rid_of(self, item: str) -> str:

@@ -78,7 +78,9 @@ def _furnish(rng: random.Random, plan: list[tuple[str, int]]) -> tuple[Receptacl
 
 
 def _scatter(rng: random.Random, room: Room, receptacles: tuple[Receptacle, ...]) -> tuple[Item, ...]:
-    present = [kind for chance, kinds in room.items.items() for kind in kinds.split() if rng.random() < chance]
+    present = [
+        kind for chance, kinds in room.items.items() for kind in kinds.split() if rng.random() < chance
+    ]
     items = []
     for kind in sorted(present):
         places = [index for index, piece in enumerate(receptacles) if likely_in(kind, piece.kind)]

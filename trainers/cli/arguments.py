@@ -1,5 +1,6 @@
-"""The `--env-arg KEY=VALUE` flag, which several commands share."""
+"""Flag handling that several commands share."""
 
+import dataclasses
 import json
 from typing import Any
 
@@ -25,6 +26,27 @@ def take_env_args(argv: list[str]) -> tuple[dict[str, Any], list[str]]:
         else:
             rest.append(word)
     return dict(map(_parse_pair, pairs)), rest
+
+
+def wants_help(argv: list[str]) -> bool:
+    return "-h" in argv or "--help" in argv
+
+
+def given_flags(parsed: Any, argv: list[str]) -> dict[str, Any]:
+    """The settings of the dataclass `parsed` that `argv` names, as nested tables."""
+    named = {word[2:].partition("=")[0].replace("-", "_") for word in argv if word.startswith("--")}
+
+    def pick(section: Any, prefix: str) -> dict[str, Any]:
+        given = {}
+        for name in (field.name for field in dataclasses.fields(section)):
+            value = getattr(section, name)
+            if dataclasses.is_dataclass(value):
+                given[name] = pick(value, f"{prefix}{name}.")
+            elif named & {f"{prefix}{name}", f"{prefix}no_{name}"}:
+                given[name] = value
+        return given
+
+    return pick(parsed, "")
 
 
 def _parse_pair(pair: str) -> tuple[str, Any]:

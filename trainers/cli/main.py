@@ -1,0 +1,51 @@
+"""The `agentgym` command. Each subcommand is imported only when it is run."""
+
+import importlib
+import signal
+import sys
+
+import agentgym
+from agentgym.errors import EnvError, InputError, MissingExtra, unknown
+from trainers.errors import Interrupted, TrainingStopped
+from trainers.terminal import plain
+
+_COMMANDS = {
+    "list": ("listing", "show the environments, algorithms and presets"),
+    "play": ("play", "play an environment in the terminal"),
+    "data": ("data", "download or unpack a data set"),
+    "train": ("train", "train a model"),
+    "eval": ("evaluate", "score a model, the expert or a random player"),
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command == "--version":
+        print(agentgym.__version__)
+        return 0
+    if command in ("-h", "--help"):
+        print("Usage: agentgym COMMAND [--help]\n")
+        print("\n".join(f"  {name:6} {summary}" for name, (_, summary) in _COMMANDS.items()))
+        return 0
+    try:
+        if command not in _COMMANDS:
+            raise unknown("command", command, _COMMANDS)
+        importlib.import_module(f"trainers.cli.{_COMMANDS[command][0]}").main(rest)
+    except (InputError, MissingExtra) as error:
+        return _fail(error, 2)
+    except (EnvError, TrainingStopped, OSError) as error:
+        return _fail(error, 1)
+    except Interrupted as stop:
+        return 128 + stop.signal_number
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0
+
+
+def _fail(error: Exception, status: int) -> int:
+    print(f"Error: {plain(str(error))}", file=sys.stderr)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,62 @@
+"""`agentgym train`."""
+
+import argparse
+from pathlib import Path
+
+import tyro
+
+from agentgym.errors import InputError, require
+from trainers.algorithms import ALGORITHMS
+from trainers.cli.arguments import given_flags, take_env_args, wants_help
+from trainers.settings import merge
+
+_USAGE = f"""agentgym train ALGORITHM --env ID --model NAME_OR_DIR --out DIR
+
+ALGORITHM is {", ".join(ALGORITHMS)} or module:Class. Besides the flags below:
+
+--out DIR: the run folder.
+
+--config FILE_OR_PRESET: settings, which flags override.
+
+--env-arg KEY=VALUE: an argument for the environment.
+
+--resume: go on from the last checkpoint in DIR, with its settings."""
+
+
+def main(argv: list[str]) -> None:
+    env_args, argv = take_env_args(argv)
+    parser = argparse.ArgumentParser("agentgym train", add_help=False, allow_abbrev=False)
+    for flag in ("--env", "--model", "--config", "--out"):
+        parser.add_argument(flag)
+    parser.add_argument("--resume", action="store_true")
+    named = bool(argv) and not argv[0].startswith("-")
+    first, flags = parser.parse_known_args(argv[named:])
+    helping = wants_help(flags)
+    if not helping and not (named and first.out):
+        raise InputError(f"Usage: {_USAGE.splitlines()[0]}. The algorithms are {', '.join(ALGORITHMS)}.")
+
+    for module in ("torch", "transformers"):
+        require(module, "train")
+    from trainers.config import layer, resolve
+    from trainers.run_folder import RunFolder
+
+    algorithm = argv[0] if named else "grow"
+    chosen = {key: getattr(first, key) for key in ("env", "model") if getattr(first, key)}
+    if helping:
+        chosen = {"env": "ID", "model": "NAME_OR_DIR", **chosen}
+    source = first.config
+    if first.resume and not source and not helping:
+        stored = RunFolder(Path(first.out).expanduser()).config
+        if not stored.is_file() and not chosen:
+            raise InputError(f"There is no run to resume in {first.out}.")
+        source = stored if stored.is_file() else None
+    chosen["env_args"] = env_args
+
+    # The model and the file decide the defaults that the remaining flags are parsed against.
+    base = layer(algorithm, source, chosen)
+    parsed = tyro.cli(type(base), default=base, args=flags, prog="agentgym train", description=_USAGE)
+    config = resolve(algorithm, source, **merge(chosen, given_flags(parsed, flags)))
+
+    from trainers.training import train
+
+    train(config, first.out, resume=first.resume)

@@ -1,0 +1,168 @@
+"""The one rollout loop, for every algorithm, environment and evaluation."""
+
+import random
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import gymnasium as gym
+
+from agentgym.errors import EnvError
+from trainers.encoding import Encoder, Message
+from trainers.environments import make_env
+from trainers.records import Group, Step, Task, Tokens, Trajectory
+from trainers.settings import ChatSettings
+from wrappers import Chat, InvalidActionPenalty
+
+# Once one slow environment has answered, the others get this long to join its batch.
+_LINGER_SECONDS = 0.02
+
+
+@dataclass(eq=False)
+class Episode:
+    """A rollout in progress."""
+
+    chat: Chat
+    trajectory: Trajectory
+    rng: random.Random  # its own, so that its draws do not depend on its batch
+    messages: list[Message] = field(default_factory=list)
+    state_key: str = ""
+
+    def context(self, encoder: Encoder) -> Tokens:
+        """The ids that the next reply follows."""
+        steps = self.trajectory.steps
+        if self.chat.append_only and steps:
+            return encoder.extend(steps[-1], self.messages[-1])
+        return encoder.prompt(self.messages)
+
+
+class Agent(Protocol):
+    encoder: Encoder | None
+
+    def act(self, episodes: Sequence[Episode]) -> Sequence[Step | None]:
+        """A reply for each episode, or None for one whose context is full."""
+
+    def finish(self, episode: Episode) -> None:
+        """Drop whatever is held for an episode that has ended."""
+
+
+def make_chat(name: str, args: dict[str, Any], settings: ChatSettings, invalid_penalty: float = 0.0) -> Chat:
+    env: gym.Env[Any, Any] = make_env(name, args)
+    if invalid_penalty:
+        env = InvalidActionPenalty(env, invalid_penalty)
+    return Chat(env, template=settings.template, history=settings.history, reasoning=settings.reasoning)
+
+
+class Collector:
+    """Keeps up to `live_episodes` going, and asks the agent about all that are ready at once."""
+
+    def __init__(self, make: Callable[[], Chat], live_episodes: int) -> None:
+        self._make = make
+        self._live_episodes = live_episodes
+        self.env = make()  # for questions about the environment; it plays no episode
+        self._idle: list[Chat] = []
+        # Threads would only slow an environment whose steps take microseconds.
+        self._threads = None if self.env.metadata.get("instant") else ThreadPoolExecutor(live_episodes)
+
+    def collect(
+        self,
+        agent: Agent,
+        tasks: Sequence[Task],
+        group_size: int = 1,
+        on_round: Callable[[int, int], None] = lambda done, total: None,
+    ) -> list[Group]:
+        """Play each task `group_size` times. `on_round` may raise to abandon the collection."""
+        groups = [Group(task, [Trajectory(task) for _ in range(group_size)]) for task in tasks]
+        waiting = deque(pair for group in groups for pair in enumerate(group.trajectories))
+        total = len(waiting)
+        live: dict[Episode, Future[None] | None] = {}
+        try:
+            while waiting or live:
+                while waiting and len(live) < self._live_episodes:
+                    episode = self._open(*waiting.popleft())
+                    live[episode] = self._start(_reset, episode)
+                ready = _ready(live)
+                playing = [episode for episode in ready if not episode.trajectory.ending]
+                for episode, step in zip(playing, agent.act(playing) if playing else (), strict=True):
+                    if step is None:
+                        episode.trajectory.ending = "context_full"
+                    else:
+                        live[episode] = self._start(_advance, episode, step, agent.encoder)
+                for episode, work in list(live.items()):
+                    if episode.trajectory.ending and (work is None or work.done()):
+                        del live[episode]
+                        self._retire(episode, agent)
+                on_round(total - len(waiting) - len(live), total)
+        finally:
+            for episode in live:
+                agent.finish(episode)
+                episode.chat.close()
+        return groups
+
+    def close(self) -> None:
+        if self._threads:
+            self._threads.shutdown(wait=False, cancel_futures=True)
+        for env in (self.env, *self._idle):
+            env.close()
+        self._idle.clear()
+
+    def _open(self, member: int, trajectory: Trajectory) -> Episode:
+        task = trajectory.task
+        chat = self._idle.pop() if self._idle else self._make()
+        return Episode(chat, trajectory, random.Random(f"{task.task_id}/{task.seed}/{member}"))
+
+    def _start(self, work: Callable[..., None], episode: Episode, *args: Any) -> Future[None] | None:
+        def guarded() -> None:
+            try:
+                work(episode, *args)
+            except EnvError as error:
+                episode.trajectory.error = str(error) or type(error).__name__
+                episode.trajectory.ending = "error"
+
+        if self._threads:
+            return self._threads.submit(guarded)
+        guarded()
+        return None
+
+    def _retire(self, episode: Episode, agent: Agent) -> None:
+        agent.finish(episode)
+        if episode.trajectory.error:
+            episode.chat.close()
+        else:
+            self._idle.append(episode.chat)
+
+
+def _ready(live: dict[Episode, Future[None] | None]) -> list[Episode]:
+    """The episodes whose environments have answered, after waiting for at least one."""
+    pending = [work for work in live.values() if work]
+    if len(pending) == len(live):
+        wait(pending, return_when=FIRST_COMPLETED)
+    done, _ = wait(pending, timeout=_LINGER_SECONDS)
+    for work in done:
+        work.result()  # a bug in an environment surfaces here
+    return [episode for episode, work in live.items() if work is None or work in done]
+
+
+def _reset(episode: Episode) -> None:
+    task = episode.trajectory.task
+    episode.messages, info = episode.chat.reset(seed=task.seed, options={"task_id": task.task_id})
+    episode.state_key = str(info.get("state_key", ""))
+    episode.trajectory.category = str(info.get("category", ""))
+
+
+def _advance(episode: Episode, step: Step, encoder: Encoder | None) -> None:
+    trajectory = episode.trajectory
+    step.observation, step.state_key = episode.chat.observation["text"], episode.state_key
+    episode.messages, reward, terminated, truncated, info = episode.chat.step(step.reply)
+    episode.state_key = str(info.get("state_key", ""))
+    step.reward, step.valid, step.action = float(reward), bool(info.get("valid", True)), info["action"]
+    if encoder:
+        step.spans = {
+            name: encoder.token_span(step.ids, span) for name, span in info["spans"].items() if span
+        }
+    trajectory.steps.append(step)
+    trajectory.success = bool(info.get("success", False))
+    if terminated or truncated:
+        trajectory.ending = "terminated" if terminated else "max_steps"

@@ -1,0 +1,131 @@
+"""A training run's whole configuration, and how its layers are resolved."""
+
+import dataclasses
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tomli_w
+from pydantic import SkipValidation
+from tyro.conf import Suppress
+
+from agentgym.errors import InputError, unknown
+from trainers import model_settings
+from trainers.algorithms import ALGORITHMS
+from trainers.algorithms.base import Algorithm
+from trainers.environments import import_object
+from trainers.presets import CONFIG_FORMAT, load_settings
+from trainers.settings import (
+    ChatSettings,
+    Count,
+    CountOrZero,
+    EvalSettings,
+    HardwareSettings,
+    LearnerSettings,
+    LoraSettings,
+    RolloutSettings,
+    SamplingSettings,
+    SaveSettings,
+    ScratchSettings,
+    Section,
+    check_prompting,
+    merge,
+    validate,
+)
+
+_SUPERVISED_DEFAULTS = {"rollout": {"group_size": 1, "invalid_penalty": 0.0}, "learner": {"lr": 1e-5}}
+_LORA_DEFAULTS = {"learner": {"lr": 1e-4}}
+
+
+@dataclass
+class TrainConfig(Section):
+    """Train a model in an environment."""
+
+    env: str
+    """A registered id, or module:factory."""
+    model: str
+    """nano, scratch, a folder or a name on the Hugging Face hub."""
+    algorithm: Annotated[Algorithm, SkipValidation]
+    env_args: Suppress[dict[str, Any]] = field(default_factory=dict)
+    updates: Count = 150
+    seed: CountOrZero = 0
+    sampler: Literal["torch"] = "torch"
+    chat: ChatSettings = field(default_factory=ChatSettings)
+    sampling: SamplingSettings = field(default_factory=SamplingSettings)
+    rollout: RolloutSettings = field(default_factory=RolloutSettings)
+    learner: LearnerSettings = field(default_factory=LearnerSettings)
+    lora: LoraSettings = field(default_factory=LoraSettings)
+    eval: EvalSettings = field(default_factory=EvalSettings)
+    save: SaveSettings = field(default_factory=SaveSettings)
+    hardware: HardwareSettings = field(default_factory=HardwareSettings)
+    scratch: ScratchSettings = field(default_factory=ScratchSettings)
+
+
+def resolve(algorithm: str, config: str | Path | None = None, /, **settings: Any) -> TrainConfig:
+    """Lay `settings` over the file or preset `config`, over the model's own, over the defaults."""
+    resolved = layer(algorithm, config, settings)
+    _check(resolved)
+    return resolved
+
+
+def layer(algorithm: str, config: str | Path | None, settings: dict[str, Any]) -> TrainConfig:
+    """`resolve` without the checks between settings, for when more are still to come."""
+    kind = _algorithm_class(algorithm)
+    from_file = load_settings(config) if config else {}
+    options = from_file.get("algorithm", {})
+    if not isinstance(options, dict):
+        raise InputError(f'In {config}, algorithm must be a table: [algorithm] with name = "{options}".')
+    if options.get("name", algorithm) != algorithm:
+        raise InputError(f"{config} is for {options['name']}, not for {algorithm}.")
+    chosen = merge(from_file, settings)
+
+    own = model_settings.read(str(chosen["model"])) if "model" in chosen else {}
+    preset = own.pop("presets", {}).get("rl" if kind.compares_rollouts else "sft")
+    lora = chosen.get("lora")
+    values = merge(
+        {} if kind.compares_rollouts else _SUPERVISED_DEFAULTS,
+        _LORA_DEFAULTS if isinstance(lora, dict) and lora.get("rank") else {},
+        load_settings(preset) if preset else {},
+        own,
+        chosen,
+    )
+    values["algorithm"] = validate(kind, {**values.get("algorithm", {}), "name": algorithm}, "algorithm.")
+    return validate(TrainConfig, values)
+
+
+def to_toml(config: TrainConfig) -> str:
+    return tomli_w.dumps({"format": CONFIG_FORMAT, **asdict(config)})
+
+
+def differences(old: Any, new: Any) -> dict[str, Any]:
+    """The settings of `new` that are not those of `old`, as nested tables."""
+    changed = {}
+    for name in (each.name for each in dataclasses.fields(new)):
+        before, after = getattr(old, name), getattr(new, name)
+        if before != after:
+            nested = dataclasses.is_dataclass(after) and type(before) is type(after)
+            changed[name] = differences(before, after) if nested else after
+    return changed
+
+
+def _algorithm_class(name: str) -> type[Algorithm]:
+    if ":" not in name and name not in ALGORITHMS:
+        raise unknown("algorithm", name, ALGORITHMS)
+    kind = import_object(ALGORITHMS[name].path if name in ALGORITHMS else name)
+    if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
+        raise InputError(f"{name} is not a subclass of trainers.algorithms.base.Algorithm.")
+    return kind
+
+
+def _check(config: TrainConfig) -> None:
+    check_prompting(config.chat, config.sampling)
+    if config.algorithm.compares_rollouts and config.rollout.group_size < 2:
+        raise InputError(
+            f"{config.algorithm.name} compares rollouts, so rollout.group_size must be 2 or more."
+        )
+    if config.sampling.top_p < 1:
+        raise InputError("Training refuses sampling.top_p under 1: the learner could not mirror the sampler.")
+    if config.sampling.temperature == 0:
+        raise InputError("Training needs sampling.temperature above 0: greedy rollouts would all be alike.")
+    if config.model == "scratch" and config.lora.rank:
+        raise InputError("A scratch model has nothing to adapt. Leave lora.rank at 0.")

@@ -1,0 +1,120 @@
+"""Demonstrations for supervised training: the environment's expert, or recorded episodes played again."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import wrappers
+from agentgym.errors import InputError
+from trainers.agents import expert_command, random_command
+from trainers.collector import Episode
+from trainers.encoding import Block, Encoder
+from trainers.environments import env_attribute
+from trainers.records import Step, Task
+
+_BLOCKS: tuple[Block, ...] = ("hindsight", "answer", "hint")
+
+
+@dataclass(frozen=True)
+class _Advice:
+    kind: Block
+    text: str
+    first_step: int
+
+
+class Demonstrator:
+    """Writes replies as token ids, in the very contexts that a model would be given."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        max_context: int,
+        noise: float = 0.0,
+        blocks: float = 0.0,
+        recordings: Mapping[Task, Sequence[wrappers.Episode]] | None = None,
+    ) -> None:
+        self.encoder = encoder
+        self._max_context = max_context
+        self._noise = noise
+        self._blocks = blocks
+        self._recordings = recordings
+        self._advice: dict[Episode, _Advice] = {}
+        self._replaying: dict[Episode, wrappers.Episode] = {}
+
+    def act(self, episodes: Sequence[Episode]) -> list[Step | None]:
+        return [self._step(episode) for episode in episodes]
+
+    def finish(self, episode: Episode) -> None:
+        self._advice.pop(episode, None)
+        self._replaying.pop(episode, None)
+
+    def _step(self, episode: Episode) -> Step | None:
+        number = len(episode.trajectory.steps)
+        if number == 0 and episode.rng.random() < self._blocks:
+            self._advice[episode] = _draw_advice(episode)
+        context = episode.context(self.encoder)
+        advice = self._advice.get(episode)
+        if advice and number < advice.first_step:
+            advice = None
+        if advice and (number == advice.first_step or not episode.chat.append_only):
+            context = self.encoder.with_block(context, advice.kind, advice.text)
+
+        strays = episode.rng.random() < self._noise
+        if self._recordings:
+            command = self._recorded_command(episode, self._recordings[episode.trajectory.task])
+        elif strays:
+            command = _stray_command(episode)
+        elif advice:
+            command = episode.chat.get_wrapper_attr("expert_action")(advice.text)
+        else:
+            command = expert_command(episode)
+        if command is None:
+            return None
+        reply = episode.chat.format_reply(command)
+        ids = self.encoder.reply(reply)
+        if len(context) + len(ids) > self._max_context:
+            return None
+        return Step(reply, context, ids, author="noise" if strays else "demonstrator")
+
+    def _recorded_command(self, episode: Episode, candidates: Sequence[wrappers.Episode]) -> str | None:
+        number = len(episode.trajectory.steps)
+        if number == 0:
+            self._replaying[episode] = episode.rng.choice(candidates)
+        recording = self._replaying[episode]
+        expected = recording.steps[number - 1].text if number else recording.text
+        if episode.chat.observation["text"] != expected:
+            raise InputError(
+                f"The recording of task {recording.task_id!r} differs from this environment at step {number}. "
+                f"It was made in {recording.env}; give the same --env and --env-arg."
+            )
+        return recording.steps[number].action if number < len(recording.steps) else None
+
+
+def _stray_command(episode: Episode) -> str:
+    """A mistake of the kinds that learners make: an earlier command again, or any other."""
+    steps = episode.trajectory.steps
+    if steps and episode.rng.random() < 0.5:
+        return episode.rng.choice(steps).action
+    return random_command(episode)
+
+
+def _draw_advice(episode: Episode) -> _Advice:
+    kind = episode.rng.choice(_BLOCKS)
+    if kind != "hindsight":
+        source = "reference" if kind == "answer" else "hint"
+        return _Advice(kind, env_attribute(episode.chat, source, f"Teaching {kind} blocks")(), 0)
+    replies = _expert_replies(episode.chat)
+    # A teacher pass puts hindsight before any step, so it is taught before any step.
+    return _Advice(kind, "\n".join(replies), episode.rng.randrange(len(replies)))
+
+
+def _expert_replies(chat: wrappers.Chat) -> list[str]:
+    """What the expert would say from here to the end, played on a copy."""
+    env = copy.deepcopy(chat.env)
+    expert = env_attribute(env, "expert_action", "Teaching hindsight blocks")
+    replies, ended = [], False
+    while not ended:
+        command = expert()
+        replies.append(chat.format_reply(command))
+        ended = any(env.step(command)[2:4])
+    return replies

@@ -1,0 +1,13 @@
+"""The ways in which a run ends early."""
+
+
+class TrainingStopped(RuntimeError):
+    """A guard found that going on would learn the wrong thing."""
+
+
+class Interrupted(Exception):
+    """A signal asked the run to stop. Its checkpoint is written before this reaches the caller."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number

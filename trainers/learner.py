@@ -1,0 +1,214 @@
+"""Turns samples into optimiser steps. Every algorithm shares it."""
+
+import copy
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from agentgym.errors import InputError
+from trainers.errors import TrainingStopped
+from trainers.packing import Batch, Row, Sample, micro_batches, pack
+from trainers.policy import Policy
+from trainers.settings import LearnerSettings
+
+_MAX_IMPORTANCE_WEIGHT = 2.0
+
+
+def clipped_objective(ratio: Tensor, advantage: Tensor, low: float, high: float) -> Tensor:
+    return torch.minimum(ratio * advantage, ratio.clamp(1 - low, 1 + high) * advantage)
+
+
+def kl_estimate(logprobs: Tensor, reference: Tensor) -> Tensor:
+    difference = reference - logprobs
+    return difference.exp() - difference - 1
+
+
+def learning_rate(settings: LearnerSettings, update: int, updates: int) -> float:
+    """The rate for `update`, which counts from 1."""
+    if update <= settings.warmup:
+        return settings.lr * update / settings.warmup
+    elapsed = (update - settings.warmup - 1) / (updates - settings.warmup)
+    factors = {"constant": 1.0, "linear": 1 - elapsed, "cosine": (1 + math.cos(math.pi * elapsed)) / 2}
+    return settings.lr * factors[settings.schedule]
+
+
+class Learner:
+    """Sampled steps get the clipped objective, and demonstrated ones cross-entropy."""
+
+    def __init__(self, policy: Policy, settings: LearnerSettings, temperature: float = 1.0) -> None:
+        self._policy = policy
+        self._settings = settings
+        self._temperature = temperature
+        self._weights = policy.trainable()
+        self._optimizer = torch.optim.AdamW(
+            self._weights.values(),
+            betas=(0.9, settings.beta2),
+            weight_decay=settings.weight_decay,
+            fused=True,
+        )
+        self._frozen: Policy | None = None
+        if settings.kl and not hasattr(policy.model, "disable_adapter"):
+            self._frozen = Policy(
+                copy.deepcopy(policy.model).requires_grad_(False), policy.tokenizer, policy.dtype
+            )
+        if settings.gradient_checkpointing:
+            _checkpoint_layers(policy.model)
+
+    def update(
+        self, samples: Sequence[Sample], lr: float, seed: str = "", poll: Callable[[], None] = lambda: None
+    ) -> dict[str, float]:
+        """Learn from `samples`. `poll` may raise to abandon the update, and only while nothing has changed."""
+        settings = self._settings
+        if not all(_is_finite(sample.advantage) for sample in samples):
+            return {"loss": math.nan, "logprob_gap": self._gap_alone(samples), "skipped_steps": 1}
+        useful = [sample for sample in samples if settings.kl or _is_nonzero(sample.advantage)]
+        if not useful:
+            return {"loss": 0.0, "logprob_gap": self._gap_alone(samples), "grad_norm": 0.0}
+
+        rows = pack(useful)
+        random.Random(seed).shuffle(rows)
+        count = min(settings.minibatches, len(rows))
+        minibatches = [self._batches(rows[start::count]) for start in range(count)]
+        # The first minibatch meets unchanged weights, so its old log-probabilities come free.
+        old: dict[int, Tensor] = {}
+        for batch in (batch for batches in minibatches[1:] for batch in batches):
+            if batch.sampler_logprobs is not None:
+                poll()
+                with torch.no_grad():
+                    old[id(batch)] = self._score(self._policy, batch)[0]
+
+        sums: dict[str, float] = defaultdict(float)
+        self._optimizer.param_groups[0]["lr"] = lr
+        steps = minibatches * settings.epochs
+        for number, batches in enumerate(steps):
+            self._optimizer.zero_grad()
+            for batch in batches:
+                if number == 0:
+                    poll()
+                # Scaling by the count keeps each token's share of the update, whatever its minibatch.
+                (self._loss(batch, old, sums) * count).backward()
+            if number == 0:
+                gap = self._checked_gap([b for batches in minibatches for b in batches if id(b) in old], old)
+            norm = float(torch.nn.utils.clip_grad_norm_(self._weights.values(), settings.max_grad_norm))
+            sums["grad_norm"] += norm / len(steps)
+            if math.isfinite(norm):
+                self._optimizer.step()
+            else:
+                sums["skipped_steps"] += 1
+        self._optimizer.zero_grad()
+        if not torch.stack([weight.isfinite().all() for weight in self._weights.values()]).all():
+            raise TrainingStopped("The weights are no longer finite, and were not saved. Lower learner.lr.")
+        tokens = sums.pop("tokens")
+        means = {name: sums.pop(name) / tokens for name in ("entropy", "clip_share", "kl") if name in sums}
+        sums["loss"] /= settings.epochs
+        return {**sums, **means, "logprob_gap": gap, "trained_tokens": sum(len(row.tokens) for row in rows)}
+
+    def state(self) -> dict[str, Tensor]:
+        """The trainable weights and the optimiser's moments."""
+        tensors = {f"weights/{name}": weight.detach() for name, weight in self._weights.items()}
+        for name, weight in self._weights.items():
+            tensors |= {
+                f"{key}/{name}": value for key, value in self._optimizer.state.get(weight, {}).items()
+            }
+        return tensors
+
+    @torch.no_grad()
+    def load_state(self, tensors: dict[str, Tensor]) -> None:
+        state = self._optimizer.state_dict()
+        for index, (name, weight) in enumerate(self._weights.items()):
+            weight.copy_(tensors[f"weights/{name}"])
+            if f"step/{name}" in tensors:
+                state["state"][index] = {
+                    key: tensors[f"{key}/{name}"] for key in ("step", "exp_avg", "exp_avg_sq")
+                }
+        self._optimizer.load_state_dict(state)
+
+    def _loss(self, batch: Batch, old: dict[int, Tensor], sums: dict[str, float]) -> Tensor:
+        settings = self._settings
+        reference = self._reference(batch) if settings.kl else None
+        logprobs, entropy = self._score(self._policy, batch)
+        totals = {"entropy": entropy.sum()}
+        if batch.sampler_logprobs is None:
+            losses = -batch.advantages * logprobs
+        else:
+            before = old.setdefault(id(batch), logprobs.detach())
+            ratio = (logprobs - before).exp()
+            objective = clipped_objective(ratio, batch.advantages, settings.clip_low, settings.clip_high)
+            totals["clip_share"] = (objective < ratio * batch.advantages).sum()
+            if self._policy.dtype != torch.float32:
+                # In low precision the cached sampler is not quite the learner.
+                objective = objective * (before - batch.sampler_logprobs).exp().clamp(
+                    max=_MAX_IMPORTANCE_WEIGHT
+                )
+            losses = -objective
+        if reference is not None:
+            kl = kl_estimate(logprobs, reference)
+            losses = losses + settings.kl * kl
+            totals["kl"] = kl.sum()
+        loss = totals["loss"] = (losses * batch.weights).sum()
+        sums["tokens"] += len(logprobs)
+        for name, total in totals.items():
+            sums[name] += total.item()
+        return loss
+
+    @torch.no_grad()
+    def _reference(self, batch: Batch) -> Tensor:
+        if self._frozen:
+            return self._score(self._frozen, batch)[0]
+        with self._policy.model.disable_adapter():
+            return self._score(self._policy, batch)[0]
+
+    def _score(self, policy: Policy, batch: Batch) -> tuple[Tensor, Tensor]:
+        return policy.logprobs(batch.ids, batch.positions, batch.targets, batch.allowed, self._temperature)
+
+    def _batches(self, rows: Sequence[Row]) -> list[Batch]:
+        return list(micro_batches(rows, self._settings.micro_batch_tokens, self._policy.device))
+
+    @torch.no_grad()
+    def _gap_alone(self, samples: Sequence[Sample]) -> float:
+        """With nothing to learn from, one sequence still shows whether the sampler is in step."""
+        batches = [batch for batch in self._batches(pack(samples)[:1]) if batch.sampler_logprobs is not None]
+        return self._checked_gap(
+            batches, {id(batch): self._score(self._policy, batch)[0] for batch in batches}
+        )
+
+    def _checked_gap(self, batches: Sequence[Batch], old: dict[int, Tensor]) -> float:
+        gaps = [
+            old[id(batch)] - batch.sampler_logprobs for batch in batches if batch.sampler_logprobs is not None
+        ]
+        gap = torch.cat(gaps).abs().mean().item() if gaps else 0.0
+        if gap > self._settings.max_logprob_gap:
+            raise TrainingStopped(
+                f"Sampler and learner log-probabilities differ by {gap:.3g} on average, over the limit "
+                f"learner.max_logprob_gap = {self._settings.max_logprob_gap}. They are not running one policy."
+            )
+        return gap
+
+
+def _is_finite(value: float | Tensor) -> bool:
+    return bool(value.isfinite().all()) if isinstance(value, Tensor) else math.isfinite(value)
+
+
+def _is_nonzero(value: float | Tensor) -> bool:
+    return bool(value.any()) if isinstance(value, Tensor) else value != 0
+
+
+def _checkpoint_layers(model: Any) -> None:
+    layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    if not layers:
+        raise InputError(f"{type(model).__name__} does not support learner.gradient_checkpointing.")
+    model.gradient_checkpointing_enable({"use_reentrant": False})
+
+    # A layer checkpoints only in training mode. Setting that on the layer alone, and only while
+    # gradients are on, keeps dropout off below it and leaves the sampler's cache alone.
+    def checkpoint_with_gradients(*_: Any) -> None:
+        for layer in layers:
+            layer.training = torch.is_grad_enabled()
+
+    model.get_input_embeddings().register_forward_pre_hook(checkpoint_with_gradients)

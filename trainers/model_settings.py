@@ -1,0 +1,48 @@
+"""`agentgym.toml`, the file in which a model folder says how it is prompted and trained."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from trainers.presets import CONFIG_FORMAT, assets_folder, load_settings
+from trainers.settings import ChatSettings, SamplingSettings
+
+FILE_NAME = "agentgym.toml"
+
+_OWN_TEMPLATE = "template.toml"
+_SCRATCH = {
+    "chat": {"template": "compact", "history": "full"},
+    "sampling": {"max_new_tokens": 16},
+    "presets": {"sft": "small-sft", "rl": "small-rl"},
+}
+
+
+def model_location(name: str) -> str:
+    return str(assets_folder() / "nano") if name == "nano" else str(Path(name).expanduser())
+
+
+def read(model: str) -> dict[str, Any]:
+    """The model's `chat` and `sampling` tables, and the `presets` that suit its size."""
+    if model == "scratch":
+        return dict(_SCRATCH)
+    path = Path(model_location(model)) / FILE_NAME
+    settings = load_settings(path) if path.is_file() else {}
+    if settings.get("chat", {}).get("template") == _OWN_TEMPLATE:
+        settings["chat"]["template"] = str(path.with_name(_OWN_TEMPLATE))
+    return settings
+
+
+def write(folder: Path, parent: str, chat: ChatSettings, sampling: SamplingSettings) -> None:
+    """Record how a model trained from `parent` was prompted."""
+    settings = {
+        "format": CONFIG_FORMAT,
+        "chat": asdict(chat),
+        "sampling": {key: getattr(sampling, key) for key in ("max_new_tokens", "max_context", "constrained")},
+        "presets": read(parent).get("presets", {}),
+    }
+    if Path(chat.template).is_file():
+        (folder / _OWN_TEMPLATE).write_bytes(Path(chat.template).read_bytes())
+        settings["chat"] = {**asdict(chat), "template": _OWN_TEMPLATE}
+    (folder / FILE_NAME).write_text(tomli_w.dumps(settings), encoding="utf-8")

@@ -1,0 +1,120 @@
+"""Opening and saving models."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from agentgym.errors import InputError
+from trainers.model_settings import model_location
+from trainers.policy import Policy
+from trainers.settings import HardwareSettings, LoraSettings
+
+transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call, unused-ignore]
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"The device {name!r} cannot be used: {str(error).splitlines()[0]}") from error
+
+
+def choose_dtype(name: str, device: torch.device) -> torch.dtype:
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if name == "bfloat16" or (name == "auto" and native) else torch.float32
+
+
+def load_policy(
+    name: str, hardware: HardwareSettings, lora: LoraSettings | None = None, seed: int = 0
+) -> Policy:
+    """Open a folder, a hub name or `nano`. With `lora` the model is for training, in full at rank 0."""
+    if hardware.threads:
+        torch.set_num_threads(hardware.threads)
+    device = choose_device(hardware.device)
+    dtype = choose_dtype(hardware.dtype, device)
+    # Small updates vanish in bfloat16, so weights that are trained stay in float32.
+    model, tokenizer = _open(name, torch.float32 if lora and not lora.rank else dtype)
+    model.requires_grad_(lora is not None)
+    if lora and lora.rank:
+        model = _add_adapter(model, lora, seed)
+    return Policy(model.to(device), tokenizer, dtype)
+
+
+def fingerprint(policy: Policy) -> str:
+    """A quick hash of a few values from each weight, the same on any device and in either precision."""
+    digest = hashlib.sha256()
+    for name, weight in policy.model.named_parameters():
+        if "lora_" not in name:
+            digest.update(str(weight.detach().flatten()[-256:].bfloat16().tolist()).encode())
+    return digest.hexdigest()
+
+
+def save_adapter(policy: Policy, folder: Path) -> None:
+    policy.model.save_pretrained(folder, save_embedding_layers=False)
+    policy.tokenizer.save_pretrained(folder)
+
+
+def save_model(policy: Policy, folder: Path) -> None:
+    """Write whole weights. An adapter is merged in, after which the policy is no longer fit to train."""
+    model = policy.model.merge_and_unload() if hasattr(policy.model, "merge_and_unload") else policy.model
+    model.save_pretrained(folder)
+    policy.tokenizer.save_pretrained(folder)
+
+
+def _open(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
+    location = model_location(name)
+    folder = Path(location)
+    if not folder.is_dir():
+        if (
+            folder.parent.is_dir()
+            and len(folder.parts) > 1
+            or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)
+        ):
+            raise InputError(f"There is no model folder at {name}.")
+        location = name
+    elif (folder / "model" / "config.json").is_file() and not (folder / "config.json").exists():
+        raise InputError(f"{name} is a run folder. Its model is {folder / 'model'}.")
+    try:
+        if (folder / "adapter_config.json").is_file():
+            return _open_adapter(folder, dtype)
+        # Safetensors only: the other weight format is a pickle.
+        model = AutoModelForCausalLM.from_pretrained(
+            location, dtype=dtype, use_safetensors=True, trust_remote_code=False
+        )
+        return model, AutoTokenizer.from_pretrained(location, trust_remote_code=False)
+    except InputError:
+        raise
+    except Exception as error:  # the hub, transformers and safetensors share no error type
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"Cannot open the model {name!r} (expected nano, scratch, a folder or a hub name): {cause}"
+        ) from error
+
+
+def _open_adapter(folder: Path, dtype: torch.dtype) -> tuple[Any, Any]:
+    from peft import PeftConfig, PeftModel
+
+    if not (folder / "adapter_model.safetensors").is_file():
+        raise InputError(f"{folder} has no adapter_model.safetensors. Pickled weights are not loaded.")
+    base, tokenizer = _open(str(PeftConfig.from_pretrained(str(folder)).base_model_name_or_path), dtype)
+    return PeftModel.from_pretrained(base, folder).merge_and_unload(), tokenizer
+
+
+def _add_adapter(model: Any, lora: LoraSettings, seed: int) -> Any:
+    from peft import LoraConfig, get_peft_model
+
+    modules = list(lora.modules) or "all-linear"
+    config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=modules, task_type="CAUSAL_LM")
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        try:
+            return get_peft_model(model, config)
+        except ValueError as error:
+            raise InputError(f"lora.modules does not fit this model: {error}") from error

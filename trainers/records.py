@@ -1,0 +1,74 @@
+"""What a rollout leaves behind. Plain data, so it can be stored, replayed or sent to another process."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Tokens = tuple[int, ...]
+Span = tuple[int, int]
+StopReason = Literal["end", "stop_string", "length"]
+Ending = Literal["terminated", "max_steps", "context_full", "error"]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A task id and a seed fix an episode. The rollouts of a group share both."""
+
+    task_id: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class Media:
+    """An image or a sound in a context, by reference: replay and storage hold no copy of it."""
+
+    kind: Literal["image", "audio"]
+    key: str
+
+
+@dataclass
+class Step:
+    """One reply. `ids` is the record: `reply` is derived from it and is never tokenised again."""
+
+    reply: str
+    context: Tokens = ()
+    ids: Tokens = ()
+    logprobs: tuple[float, ...] | None = None  # the sampler's; None where no model chose the reply
+    allowed: tuple[Tokens, ...] | None = None  # under constrained decoding, the choices at each token
+    media: tuple[Media, ...] = ()
+    version: int = 0  # how many updates the sampler's weights had had
+    stop_reason: StopReason = "end"
+    author: Literal["policy", "demonstrator", "noise"] = "policy"
+    # The collector fills in the rest.
+    observation: str = ""
+    state_key: str = ""  # of the state that the reply was given in
+    action: str = ""
+    spans: dict[str, Span] = field(default_factory=dict)  # "reasoning" and "action", as ranges of `ids`
+    reward: float = 0.0
+    valid: bool = True
+
+
+@dataclass
+class Trajectory:
+    task: Task
+    category: str = ""
+    steps: list[Step] = field(default_factory=list)
+    success: bool = False
+    ending: Ending | None = None
+    error: str | None = None
+
+    @property
+    def reward(self) -> float:
+        return sum(step.reward for step in self.steps)
+
+
+@dataclass
+class Group:
+    """The rollouts of one task."""
+
+    task: Task
+    trajectories: list[Trajectory]
+
+    @property
+    def survivors(self) -> list[Trajectory]:
+        """The rollouts that count in baselines and losses."""
+        return [trajectory for trajectory in self.trajectories if trajectory.steps and not trajectory.error]

@@ -1,0 +1,42 @@
+"""What every sampler offers. Requests and completions are plain data, so a sampler may live elsewhere."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from trainers.records import Media, StopReason, Tokens
+
+
+@dataclass(frozen=True)
+class Request:
+    session: int  # requests of one episode share it, so that their common prefix can stay cached
+    context: Tokens
+    seed: int
+    max_new_tokens: int
+    temperature: float = 1.0
+    top_p: float = 1.0
+    stop_ids: frozenset[int] = frozenset()
+    stop_strings: tuple[str, ...] = ()
+    choices: tuple[Tokens, ...] | None = None  # the reply must be one of these
+    media: tuple[Media, ...] = ()
+
+
+@dataclass(frozen=True)
+class Completion:
+    ids: Tokens
+    logprobs: tuple[float, ...]  # under the distribution that was really drawn from
+    allowed: tuple[Tokens, ...] | None
+    stop_reason: StopReason
+    version: int
+
+
+class Sampler(Protocol):
+    max_context: int | None
+
+    def generate(self, requests: Sequence[Request]) -> list[Completion]: ...
+
+    def release(self, session: int) -> None:
+        """Forget a session's cache."""
+
+    def sync(self, version: int) -> None:
+        """Take up the learner's new weights, and drop all that the old ones computed."""

@@ -1,0 +1,116 @@
+"""A new small model, with a tokenizer fitted to an environment's text."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
+from tokenizers.trainers import BpeTrainer
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+from trainers.agents import ScriptedAgent, expert_command, random_command
+from trainers.collector import Collector, Episode
+from trainers.encoding import block_text
+from trainers.records import Task
+from trainers.settings import ScratchSettings
+
+SAMPLE_EPISODES = 400
+
+_START, _REPLY, _END = "<|start|>", "<|reply|>", "<|end|>"
+_CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}"
+    "{% if message.role == 'assistant' %}<|reply|>{{ message.content }}{{ eos_token }}"
+    "{% elif message.role == 'system' %}{{ message.content + '\\n\\n' }}"
+    "{% else %}{{ message.content }}{% endif %}"
+    "{% endfor %}{% if add_generation_prompt %}<|reply|>{% endif %}"
+)
+_HEAD_WIDTH = 32
+
+
+def build(
+    collector: Collector, tasks: list[Task], settings: ScratchSettings, seed: int, folder: Path
+) -> None:
+    """Write an untrained model and its tokenizer to `folder`, as `from_pretrained` reads them."""
+    tokenizer = fit_tokenizer(_sample_text(collector, tasks), settings.vocabulary)
+    heads = settings.width // _HEAD_WIDTH
+    config = LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=settings.width,
+        intermediate_size=2 * settings.width,
+        num_hidden_layers=settings.layers,
+        num_attention_heads=heads,
+        num_key_value_heads=heads // 2,
+        max_position_embeddings=4096,
+        initializer_range=0.6 * settings.width**-0.5,
+        tie_word_embeddings=True,
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        LlamaForCausalLM(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def fit_tokenizer(texts: list[str], vocabulary: int) -> PreTrainedTokenizerFast:
+    """Byte-level BPE, so any text can be encoded, in which stock phrases become single tokens.
+
+    Names (words that precede a number) and numbers never merge with their neighbours. A thing is
+    then the same token in the task, the room and the command, and copying it is easy to learn.
+    """
+    names = Counter(name for text in texts for name in re.findall(r"\b[a-z]+(?= \d)", text))
+    pattern = r" ?\d{1,2}(?:, a(?= ))?"  # taking in a list's ", a" saves a token for each entry
+    if names:
+        pattern += rf"| ?\b(?:{'|'.join(sorted(name for name, _ in names.most_common(256)))})\b"
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(pattern), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    backend.decoder = decoders.ByteLevel()
+    trainer = BpeTrainer(
+        vocab_size=vocabulary,
+        min_frequency=2,
+        special_tokens=[_START, _REPLY, _END],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator(texts, trainer)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        bos_token=_START,
+        eos_token=_END,
+        pad_token=_END,
+        chat_template=_CHAT_TEMPLATE,
+    )
+
+
+def _sample_text(collector: Collector, tasks: list[Task]) -> list[str]:
+    """Prompts and replies from a mix of expert and random play."""
+    texts: list[str] = []
+
+    def pick(episode: Episode) -> str:
+        chat, steps = episode.chat, episode.trajectory.steps
+        if not steps:
+            texts.extend(_blocks(episode))
+        texts.extend(message["content"] for message in episode.messages[-1 if steps else 0 :])
+        can_explore = bool(chat.observation.get("admissible"))
+        if chat.has_wrapper_attr("expert_action") and not (can_explore and episode.rng.random() < 0.15):
+            return expert_command(episode)
+        return random_command(episode) if can_explore and episode.rng.random() < 0.9 else ""
+
+    groups = collector.collect(ScriptedAgent(pick), tasks)
+    return texts + [step.reply for group in groups for each in group.survivors for step in each.steps]
+
+
+def _blocks(episode: Episode) -> Iterator[str]:
+    if episode.chat.has_wrapper_attr("reference"):
+        reference = episode.chat.get_wrapper_attr("reference")()
+        yield block_text("answer", reference)
+        yield block_text("hindsight", reference)
+    if episode.chat.has_wrapper_attr("hint"):
+        yield block_text("hint", episode.chat.get_wrapper_attr("hint")())

@@ -1,0 +1,198 @@
+"""The typed sections of a configuration, and their validation. Imports no torch."""
+
+import dataclasses
+import typing
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+
+from agentgym.errors import InputError, unknown
+
+Count = Annotated[int, Field(ge=1)]
+CountOrZero = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+T = TypeVar("T")
+
+
+class Section:
+    __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+@dataclass
+class ChatSettings(Section):
+    """How observations become prompts."""
+
+    template: str = "default"
+    """A built-in template ("default" or "compact") or a TOML file."""
+    history: CountOrZero | Literal["full", "none"] = 2
+    """The whole episode as one conversation, this many past steps, or none."""
+    reasoning: bool = False
+    """Ask for <think>...</think> before each action."""
+
+
+@dataclass
+class SamplingSettings(Section):
+    """How replies are drawn."""
+
+    temperature: NonNegative = 1.0
+    """0 is greedy."""
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Evaluation only: training refuses a value under 1."""
+    max_new_tokens: Count = 64
+    """The longest reply."""
+    max_context: Count = 8192
+    """An episode whose prompt and reply would pass this, or the model's own limit, is cut short."""
+    constrained: bool = False
+    """Decode admissible commands only."""
+
+
+@dataclass
+class HardwareSettings(Section):
+    """Where the model runs."""
+
+    device: str = "auto"
+    """auto picks cuda, then mps, then cpu."""
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """auto is bfloat16 on a CUDA card that has it, else float32."""
+    threads: CountOrZero = 0
+    """CPU threads for torch. 0 leaves the choice to torch."""
+    live_episodes: Count = 128
+    """How many episodes run at once. It bounds the sampler's memory."""
+
+
+@dataclass
+class RolloutSettings(Section):
+    """What each update collects."""
+
+    tasks: Count = 16
+    """Tasks per update."""
+    group_size: Count = 8
+    """Rollouts per task."""
+    invalid_penalty: NonNegative = 0.01
+    """Taken from the reward for each invalid action. Success is worth 1."""
+    max_error_rate: Share = 0.25
+    """Stop when more of an update's rollouts than this end in an environment error."""
+
+
+@dataclass
+class LearnerSettings(Section):
+    """How weights are updated."""
+
+    lr: Positive = 1e-6
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """linear and cosine fall to 0 over the run."""
+    warmup: CountOrZero = 0
+    """Updates over which the learning rate rises from 0."""
+    beta2: Annotated[float, Field(ge=0, lt=1)] = 0.99
+    """AdamW's second-moment decay."""
+    weight_decay: NonNegative = 0.0
+    max_grad_norm: Positive = 1.0
+    minibatches: Count = 1
+    """Optimiser steps per pass over an update's samples."""
+    epochs: Count = 1
+    """Passes over an update's samples."""
+    micro_batch_tokens: Count = 4096
+    """Tokens per forward pass, padding included. It changes memory and speed, never the gradient."""
+    clip_low: Share = 0.2
+    clip_high: NonNegative = 0.2
+    kl: NonNegative = 0.0
+    """Weight of the KL penalty to the starting model."""
+    gradient_checkpointing: bool = False
+    max_logprob_gap: Positive = 0.2
+    """Stop when sampler and learner log-probabilities differ by more than this, on average."""
+
+
+@dataclass
+class LoraSettings(Section):
+    """Train a low-rank adapter in place of the full weights."""
+
+    rank: CountOrZero = 0
+    """0 trains the full weights."""
+    alpha: Positive = 32.0
+    modules: tuple[str, ...] = ()
+    """Names of the layers to adapt. By default, every linear layer but the output."""
+
+
+@dataclass
+class ScratchSettings(Section):
+    """The shape of the model that --model scratch builds."""
+
+    layers: Count = 4
+    width: Annotated[int, Field(ge=64, multiple_of=64)] = 128
+    vocabulary: Annotated[int, Field(ge=259)] = 1536
+    """The most tokens that the tokenizer may have."""
+
+
+@dataclass
+class EvalSettings(Section):
+    """Evaluation before, during and after training."""
+
+    episodes: CountOrZero = 128
+    """0 turns evaluation off."""
+    every: CountOrZero = 25
+    """Updates between evaluations. With 0, only the first and the last are run."""
+    split: str = ""
+    """By default, the environment's validation split."""
+    temperature: NonNegative = 0.4
+
+
+@dataclass
+class SaveSettings(Section):
+    """What the run folder keeps."""
+
+    checkpoint_every: Count = 10
+    keep_checkpoints: Count = 2
+    trajectories_every: CountOrZero = 1
+    """0 stores none."""
+    tensorboard: bool = True
+
+
+def validate(kind: type[T], values: dict[str, Any], prefix: str = "") -> T:
+    """Build the dataclass `kind`, or raise an error that names the setting at fault."""
+    _refuse_unknown(kind, values, prefix)
+    try:
+        return TypeAdapter(kind).validate_python(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = prefix + ".".join(str(part) for part in first["loc"][:2])
+        if first["type"] == "missing":
+            raise InputError(f"The setting {name} is required: give --{name}.") from None
+        causes = [each["msg"] for each in error.errors() if each["loc"][:2] == first["loc"][:2]]
+        raise InputError(
+            f"The setting {name} cannot be {first['input']!r}. {'; or: '.join(causes)}."
+        ) from None
+
+
+def merge(*layers: dict[str, Any]) -> dict[str, Any]:
+    """Nested tables laid over one another. Later layers win."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = merge(merged[key], value) if both_tables else value
+    return merged
+
+
+def _refuse_unknown(kind: Any, values: dict[str, Any], prefix: str) -> None:
+    hints = typing.get_type_hints(kind)
+    types = {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+    sections = {name: each for name, each in types.items() if dataclasses.is_dataclass(each)}
+    for key, value in values.items():
+        if key not in types:
+            homes = [name for name, each in sections.items() if key in each.__dataclass_fields__]
+            if homes:
+                raise InputError(f"Unknown setting {prefix + key!r}. Did you mean '{homes[0]}.{key}'?")
+            raise unknown("setting", prefix + key, [prefix + name for name in types])
+        if key in sections and isinstance(value, dict):
+            _refuse_unknown(sections[key], value, f"{prefix}{key}.")
+
+
+def check_prompting(chat: ChatSettings, sampling: SamplingSettings) -> None:
+    if sampling.constrained and chat.reasoning:
+        raise InputError("sampling.constrained allows a command alone, so it cannot go with chat.reasoning.")
+    if sampling.max_new_tokens >= sampling.max_context:
+        raise InputError("sampling.max_new_tokens leaves no room for a prompt within sampling.max_context.")

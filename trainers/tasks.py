@@ -1,0 +1,48 @@
+"""Which tasks are played. Every choice follows from the seed, so a resumed run needs no saved state."""
+
+import random
+from functools import lru_cache
+from typing import Any
+
+import gymnasium as gym
+
+from agentgym.errors import InputError
+from trainers.environments import env_attribute
+from trainers.records import Task
+
+
+def training_tasks(env: gym.Env[Any, Any], seed: int, start: int, count: int) -> list[Task]:
+    """Tasks `start` to `start + count` of a run: fresh ones if there is no end to them, else shuffled epochs."""
+    numbers = range(start, start + count)
+    seeds = [random.Random(f"task/{seed}/{number}").getrandbits(48) for number in numbers]
+    if env.metadata.get("endless"):
+        return [Task(env.reset(seed=each)[1]["task_id"], each) for each in seeds]
+    ids = _task_ids(env)
+    places = (divmod(number, len(ids)) for number in numbers)
+    return [
+        Task(ids[_epoch_order(seed, epoch, len(ids))[index]], each)
+        for (epoch, index), each in zip(places, seeds, strict=True)
+    ]
+
+
+def evaluation_tasks(env: gym.Env[Any, Any], seed: int, limit: int | None) -> list[Task]:
+    """Each listed task once. Under a limit, the same ones for every model and seed."""
+    ids = _task_ids(env)
+    if limit is not None and limit < len(ids):
+        # Files are often sorted by type, so their first rows would be a biased sample.
+        ids = (
+            ids[:limit] if env.metadata.get("endless") else [ids[i * len(ids) // limit] for i in range(limit)]
+        )
+    return [Task(task_id, seed) for task_id in ids]
+
+
+def _task_ids(env: gym.Env[Any, Any]) -> list[str]:
+    ids = list(env_attribute(env, "task_ids", "Choosing tasks"))
+    if not ids:
+        raise InputError("The environment lists no tasks.")
+    return ids
+
+
+@lru_cache(maxsize=2)
+def _epoch_order(seed: int, epoch: int, count: int) -> list[int]:
+    return random.Random(f"epoch/{seed}/{epoch}").sample(range(count), count)
