@@ -49,6 +49,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         yield partial
         for file in partial.rglob("*"):
             if file.is_file():
+                file.chmod(partial.stat().st_mode & 0o666)  # safetensors writes for its owner alone
                 _flush(file)
         if path.exists():
             path.rename(previous)

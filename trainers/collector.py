@@ -39,7 +39,9 @@ class Episode:
 
 
 class Agent(Protocol):
-    encoder: Encoder | None
+    @property
+    def encoder(self) -> Encoder | None:
+        """What reads the ids of its steps, if they have any."""
 
     def act(self, episodes: Sequence[Episode]) -> Sequence[Step | None]:
         """A reply for each episode, or None for one whose context is full."""

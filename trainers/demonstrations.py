@@ -84,8 +84,8 @@ class Demonstrator:
         expected = recording.steps[number - 1].text if number else recording.text
         if episode.chat.observation["text"] != expected:
             raise InputError(
-                f"The recording of task {recording.task_id!r} differs from this environment at step {number}. "
-                f"It was made in {recording.env}; give the same --env and --env-arg."
+                f"The recording of task {recording.task_id!r} differs from this environment "
+                f"at step {number}. It was made in {recording.env}; give the same --env and --env-arg."
             )
         return recording.steps[number].action if number < len(recording.steps) else None
 

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from trainers.terminal import plain
+from trainers.terminal import visible
 
 _LINES_PER_RUN = 50
 
@@ -34,7 +34,7 @@ def category_table(columns: dict[str, dict[str, Any]]) -> Table:
         ]
         if category is None:
             table.add_section()
-        table.add_row("all" if category is None else plain(category), str(results[-1]["n"]), *cells)
+        table.add_row("all" if category is None else visible(category), str(results[-1]["n"]), *cells)
     return table
 
 
@@ -60,7 +60,7 @@ class Display:
         self._bars.start()
 
     def say(self, text: str) -> None:
-        self.console.print(plain(text))
+        self.console.print(visible(text))
 
     def episodes(self, activity: str, done: int, total: int) -> None:
         if done < self._bars.tasks[self._episodes].completed:

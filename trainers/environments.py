@@ -29,7 +29,7 @@ def make_env(name: str, args: dict[str, Any]) -> gym.Env[Any, Any]:
             f"{name} has no `task` and `text` in its observations. "
             "Wrap it in wrappers.TextAdapter (see docs/wrappers.md)."
         )
-    return env  # type: ignore[no-any-return, unused-ignore]
+    return env
 
 
 def with_split(name: str, args: dict[str, Any], role: Role) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def with_split(name: str, args: dict[str, Any], role: Role) -> dict[str, Any]:
     if splits is None:
         with make_env(name, args) as env:
             splits = env.metadata.get("splits", {})
-    return {**args, "split": splits[role]} if role in splits else args
+    return {**args, "split": splits[role]} if splits and role in splits else args
 
 
 def env_attribute(env: gym.Env[Any, Any], name: str, needed_for: str) -> Any:

@@ -13,6 +13,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from agentgym.errors import InputError
 from trainers.errors import TrainingStopped
+from trainers.optimizer import Optimizer
 from trainers.packing import Batch, Row, Sample, micro_batches, pack
 from trainers.policy import Policy
 from trainers.settings import LearnerSettings
@@ -29,15 +30,6 @@ def kl_estimate(logprobs: Tensor, reference: Tensor) -> Tensor:
     return difference.exp() - difference - 1
 
 
-def learning_rate(settings: LearnerSettings, update: int, updates: int) -> float:
-    """The rate for `update`, which counts from 1."""
-    if update <= settings.warmup:
-        return settings.lr * update / settings.warmup
-    elapsed = (update - settings.warmup - 1) / (updates - settings.warmup)
-    factors = {"constant": 1.0, "linear": 1 - elapsed, "cosine": (1 + math.cos(math.pi * elapsed)) / 2}
-    return settings.lr * factors[settings.schedule]
-
-
 class Learner:
     """Sampled steps get the clipped objective, and demonstrated ones cross-entropy."""
 
@@ -45,13 +37,7 @@ class Learner:
         self._policy = policy
         self._settings = settings
         self._temperature = temperature
-        self._weights = policy.trainable()
-        self._optimizer = torch.optim.AdamW(
-            self._weights.values(),
-            betas=(0.9, settings.beta2),
-            weight_decay=settings.weight_decay,
-            fused=True,
-        )
+        self.optimizer = Optimizer(policy, settings)
         self._frozen: Policy | None = None
         if settings.kl and not hasattr(policy.model, "disable_adapter"):
             self._frozen = Policy(
@@ -63,7 +49,7 @@ class Learner:
     def update(
         self, samples: Sequence[Sample], lr: float, seed: str = "", poll: Callable[[], None] = lambda: None
     ) -> dict[str, float]:
-        """Learn from `samples`. `poll` may raise to abandon the update, and only while nothing has changed."""
+        """Learn from `samples`. `poll` may raise to abandon the update, before any weight changes."""
         settings = self._settings
         if not all(_is_finite(sample.advantage) for sample in samples):
             return {"loss": math.nan, "logprob_gap": self._gap_alone(samples), "skipped_steps": 1}
@@ -84,10 +70,9 @@ class Learner:
                     old[id(batch)] = self._score(self._policy, batch)[0]
 
         sums: dict[str, float] = defaultdict(float)
-        self._optimizer.param_groups[0]["lr"] = lr
+        self.optimizer.zero_grad()
         steps = minibatches * settings.epochs
         for number, batches in enumerate(steps):
-            self._optimizer.zero_grad()
             for batch in batches:
                 if number == 0:
                     poll()
@@ -95,39 +80,17 @@ class Learner:
                 (self._loss(batch, old, sums) * count).backward()
             if number == 0:
                 gap = self._checked_gap([b for batches in minibatches for b in batches if id(b) in old], old)
-            norm = float(torch.nn.utils.clip_grad_norm_(self._weights.values(), settings.max_grad_norm))
+            norm = self.optimizer.step(lr)
             sums["grad_norm"] += norm / len(steps)
-            if math.isfinite(norm):
-                self._optimizer.step()
-            else:
+            if not math.isfinite(norm):
                 sums["skipped_steps"] += 1
-        self._optimizer.zero_grad()
-        if not torch.stack([weight.isfinite().all() for weight in self._weights.values()]).all():
+        if not self.optimizer.weights_are_finite():
             raise TrainingStopped("The weights are no longer finite, and were not saved. Lower learner.lr.")
         tokens = sums.pop("tokens")
-        means = {name: sums.pop(name) / tokens for name in ("entropy", "clip_share", "kl") if name in sums}
+        for name in sums.keys() & {"entropy", "clip_share", "kl"}:
+            sums[name] /= tokens
         sums["loss"] /= settings.epochs
-        return {**sums, **means, "logprob_gap": gap, "trained_tokens": sum(len(row.tokens) for row in rows)}
-
-    def state(self) -> dict[str, Tensor]:
-        """The trainable weights and the optimiser's moments."""
-        tensors = {f"weights/{name}": weight.detach() for name, weight in self._weights.items()}
-        for name, weight in self._weights.items():
-            tensors |= {
-                f"{key}/{name}": value for key, value in self._optimizer.state.get(weight, {}).items()
-            }
-        return tensors
-
-    @torch.no_grad()
-    def load_state(self, tensors: dict[str, Tensor]) -> None:
-        state = self._optimizer.state_dict()
-        for index, (name, weight) in enumerate(self._weights.items()):
-            weight.copy_(tensors[f"weights/{name}"])
-            if f"step/{name}" in tensors:
-                state["state"][index] = {
-                    key: tensors[f"{key}/{name}"] for key in ("step", "exp_avg", "exp_avg_sq")
-                }
-        self._optimizer.load_state_dict(state)
+        return {**sums, "logprob_gap": gap, "trained_tokens": sum(len(row.tokens) for row in rows)}
 
     def _loss(self, batch: Batch, old: dict[int, Tensor], sums: dict[str, float]) -> Tensor:
         settings = self._settings
@@ -186,7 +149,7 @@ class Learner:
         if gap > self._settings.max_logprob_gap:
             raise TrainingStopped(
                 f"Sampler and learner log-probabilities differ by {gap:.3g} on average, over the limit "
-                f"learner.max_logprob_gap = {self._settings.max_logprob_gap}. They are not running one policy."
+                f"learner.max_logprob_gap = {self._settings.max_logprob_gap}. They are not one policy."
             )
         return gap
 

@@ -14,7 +14,7 @@ from trainers.model_settings import model_location
 from trainers.policy import Policy
 from trainers.settings import HardwareSettings, LoraSettings
 
-transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call, unused-ignore]
+transformers.utils.logging.disable_progress_bar()
 
 
 def choose_device(name: str) -> torch.device:
@@ -72,10 +72,8 @@ def _open(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
     location = model_location(name)
     folder = Path(location)
     if not folder.is_dir():
-        if (
-            folder.parent.is_dir()
-            and len(folder.parts) > 1
-            or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)
+        if (folder.parent.is_dir() and len(folder.parts) > 1) or not re.fullmatch(
+            r"\w[\w.-]*(/[\w.-]+)?", name
         ):
             raise InputError(f"There is no model folder at {name}.")
         location = name

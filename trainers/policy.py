@@ -62,7 +62,7 @@ class Policy:
     def logits_at(self, positions: Tensor, **inputs: Any) -> Tensor:
         """Logits at these positions of the flattened batch."""
         with self.head_input(lambda hidden: hidden.flatten(0, 1)[positions][None]):
-            return self.forward(**inputs).logits[0].float()  # type: ignore[no-any-return, unused-ignore]
+            return self.forward(**inputs).logits[0].float()
 
     def logprobs(
         self,
@@ -106,11 +106,11 @@ class Policy:
     def _logits(self, hidden: Tensor) -> Tensor:
         if self._head_is_last:
             with self._autocast():
-                return self._head(hidden).float()  # type: ignore[no-any-return, unused-ignore]
+                return self._head(hidden).float()
         # The model scales or caps its logits, so let it: one throwaway token carries the states in.
         with self.head_input(lambda _: hidden[None]):
             output = self.forward(input_ids=self._one_token, use_cache=False)
-        return output.logits[0].float()  # type: ignore[no-any-return, unused-ignore]
+        return output.logits[0].float()
 
     @torch.no_grad()
     def _probe_head(self) -> bool:

@@ -8,12 +8,13 @@ from pathlib import Path
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from tokenizers.trainers import BpeTrainer
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerFast
 
 from trainers.agents import ScriptedAgent, expert_command, random_command
 from trainers.collector import Collector, Episode
 from trainers.encoding import block_text
 from trainers.records import Task
+from trainers.scratch_weights import new_model
 from trainers.settings import ScratchSettings
 
 SAMPLE_EPISODES = 400
@@ -26,7 +27,6 @@ _CHAT_TEMPLATE = (
     "{% else %}{{ message.content }}{% endif %}"
     "{% endfor %}{% if add_generation_prompt %}<|reply|>{% endif %}"
 )
-_HEAD_WIDTH = 32
 
 
 def build(
@@ -34,23 +34,9 @@ def build(
 ) -> None:
     """Write an untrained model and its tokenizer to `folder`, as `from_pretrained` reads them."""
     tokenizer = fit_tokenizer(_sample_text(collector, tasks), settings.vocabulary)
-    heads = settings.width // _HEAD_WIDTH
-    config = LlamaConfig(
-        vocab_size=len(tokenizer),
-        hidden_size=settings.width,
-        intermediate_size=2 * settings.width,
-        num_hidden_layers=settings.layers,
-        num_attention_heads=heads,
-        num_key_value_heads=heads // 2,
-        max_position_embeddings=4096,
-        initializer_range=0.6 * settings.width**-0.5,
-        tie_word_embeddings=True,
-        bos_token_id=tokenizer.bos_token_id,
-        eos_token_id=tokenizer.eos_token_id,
-    )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        LlamaForCausalLM(config).save_pretrained(folder)
+        new_model(tokenizer, settings.layers, settings.width).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 

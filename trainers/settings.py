@@ -82,6 +82,8 @@ class RolloutSettings(Section):
 class LearnerSettings(Section):
     """How weights are updated."""
 
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """muon applies to the hidden matrices, and leaves the other weights to AdamW."""
     lr: Positive = 1e-6
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """linear and cosine fall to 0 over the run."""
@@ -112,7 +114,7 @@ class LoraSettings(Section):
 
     rank: CountOrZero = 0
     """0 trains the full weights."""
-    alpha: Positive = 32.0
+    alpha: Count = 32
     modules: tuple[str, ...] = ()
     """Names of the layers to adapt. By default, every linear layer but the output."""
 
@@ -121,7 +123,7 @@ class LoraSettings(Section):
 class ScratchSettings(Section):
     """The shape of the model that --model scratch builds."""
 
-    layers: Count = 4
+    layers: Annotated[int, Field(ge=2)] = 4
     width: Annotated[int, Field(ge=64, multiple_of=64)] = 128
     vocabulary: Annotated[int, Field(ge=259)] = 1536
     """The most tokens that the tokenizer may have."""
@@ -153,7 +155,7 @@ class SaveSettings(Section):
 
 def validate(kind: type[T], values: dict[str, Any], prefix: str = "") -> T:
     """Build the dataclass `kind`, or raise an error that names the setting at fault."""
-    _refuse_unknown(kind, values, prefix)
+    _check_keys(kind, values, prefix)
     try:
         return TypeAdapter(kind).validate_python(values)
     except ValidationError as error:
@@ -177,18 +179,20 @@ def merge(*layers: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _refuse_unknown(kind: Any, values: dict[str, Any], prefix: str) -> None:
+def _check_keys(kind: Any, values: dict[str, Any], prefix: str) -> None:
     hints = typing.get_type_hints(kind)
     types = {field.name: hints[field.name] for field in dataclasses.fields(kind)}
     sections = {name: each for name, each in types.items() if dataclasses.is_dataclass(each)}
     for key, value in values.items():
+        if isinstance(value, bool) and key in types and types[key] is not bool:
+            raise InputError(f"The setting {prefix + key} cannot be {value}. It is not a switch.")
         if key not in types:
             homes = [name for name, each in sections.items() if key in each.__dataclass_fields__]
             if homes:
                 raise InputError(f"Unknown setting {prefix + key!r}. Did you mean '{homes[0]}.{key}'?")
             raise unknown("setting", prefix + key, [prefix + name for name in types])
         if key in sections and isinstance(value, dict):
-            _refuse_unknown(sections[key], value, f"{prefix}{key}.")
+            _check_keys(sections[key], value, f"{prefix}{key}.")
 
 
 def check_prompting(chat: ChatSettings, sampling: SamplingSettings) -> None:

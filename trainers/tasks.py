@@ -12,7 +12,7 @@ from trainers.records import Task
 
 
 def training_tasks(env: gym.Env[Any, Any], seed: int, start: int, count: int) -> list[Task]:
-    """Tasks `start` to `start + count` of a run: fresh ones if there is no end to them, else shuffled epochs."""
+    """Tasks `start` to `start + count` of a run: fresh ones if they are endless, else shuffled epochs."""
     numbers = range(start, start + count)
     seeds = [random.Random(f"task/{seed}/{number}").getrandbits(48) for number in numbers]
     if env.metadata.get("endless"):

@@ -19,7 +19,8 @@ from trainers.display import Display, category_table, rate
 from trainers.environments import with_split
 from trainers.errors import Interrupted, TrainingStopped
 from trainers.evaluation import EvalConfig, refuse_if_no_prompt_fits, score, write_evaluation
-from trainers.learner import Learner, learning_rate
+from trainers.learner import Learner
+from trainers.optimizer import learning_rate
 from trainers.records import Group
 from trainers.run_folder import RunFolder
 from trainers.samplers.torch_sampler import TorchSampler
@@ -36,7 +37,7 @@ _MEMORY_SETTINGS = {"micro_batch_tokens", "gradient_checkpointing", "max_logprob
 
 @dataclass(frozen=True)
 class TrainResult:
-    """Where the model is, and the first and last evaluations (None where evaluation is off)."""
+    """Where the model is, and the first and last evaluations (None where one was not run)."""
 
     model: Path
     before: dict[str, Any] | None
@@ -107,11 +108,12 @@ class _Run:
             raise
         self._export()
         before, after = self._evaluation(0), self._evaluation(self.done)
-        if before and after:
-            self.display.console.print(category_table({"before": before, "after": after}))
+        if after:
+            results = {"before": before, "after": after} if before else {"after": after}
+            self.display.console.print(category_table(results))
             split = self.eval_config.env_args.get("split", "the listed tasks")
-            self.display.say(f"Success on {split} before: {rate(before)}")
-            self.display.say(f"Success on {split} after:  {rate(after)}")
+            for moment, result in results.items():
+                self.display.say(f"Success on {split} {moment} training: {rate(result)}")
         self.display.say(f"The model is in {self.folder.model}")
         return TrainResult(self.folder.model, before, after)
 
@@ -158,14 +160,15 @@ class _Run:
         self.flat_updates = self.flat_updates + 1 if flat else 0
         if self.flat_updates == min(_FLAT_UPDATES_BEFORE_WARNING, self.config.updates):
             self.display.say(
-                f"Warning: for {self.flat_updates} updates no rollout did better than another of its group, so "
+                f"Warning: for {self.flat_updates} updates no rollout beat another of its group, so "
                 "there is little to learn from. Give the model a cold start with `agentgym train sft`."
             )
 
     def _evaluate_if_due(self, poll: Callable[[], None]) -> None:
         config, update = self.config, self.done
         due = update in (0, config.updates) or (config.eval.every and update % config.eval.every == 0)
-        if not (self.eval_collector and due) or self.folder.evaluation(update).exists():
+        untrained = update == 0 and config.model == "scratch"
+        if untrained or not (self.eval_collector and due) or self.folder.evaluation(update).exists():
             return
         agent = ModelAgent(self.sampler, self.encoder, self.eval_config.sampling)
         result = score(self.eval_config, self.eval_collector, agent, self._watch("evaluating", poll))
@@ -219,7 +222,7 @@ class _Run:
                 raise InputError(
                     f"The run has had {checkpoint.update} updates, more than --updates asks for."
                 )
-            self.learner.load_state(checkpoint.learner)
+            self.learner.optimizer.load_state(checkpoint.learner)
             self.algorithm.load_state(checkpoint.algorithm)
             self.done = self.saved = checkpoint.update
             self.sampler.sync(self.done)
@@ -230,7 +233,7 @@ class _Run:
     def _checkpoint(self) -> None:
         if self.saved != self.done or not self.folder.checkpoints.exists():
             checkpoint = checkpoints.Checkpoint(
-                self.done, self.learner.state(), self.algorithm.state(), self.origin
+                self.done, self.learner.optimizer.state(), self.algorithm.state(), self.origin
             )
             checkpoints.save(self.folder.checkpoints, checkpoint, self.config.save.keep_checkpoints)
             self.saved = self.done

@@ -1,13 +1,14 @@
 """The `agentgym` command. Each subcommand is imported only when it is run."""
 
 import importlib
+import os
 import signal
 import sys
 
 import agentgym
 from agentgym.errors import EnvError, InputError, MissingExtra, unknown
 from trainers.errors import Interrupted, TrainingStopped
-from trainers.terminal import plain
+from trainers.terminal import visible
 
 _COMMANDS = {
     "list": ("listing", "show the environments, algorithms and presets"),
@@ -33,6 +34,8 @@ def main(argv: list[str] | None = None) -> int:
         importlib.import_module(f"trainers.cli.{_COMMANDS[command][0]}").main(rest)
     except (InputError, MissingExtra) as error:
         return _fail(error, 2)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (EnvError, TrainingStopped, OSError) as error:
         return _fail(error, 1)
     except Interrupted as stop:
@@ -43,7 +46,7 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _fail(error: Exception, status: int) -> int:
-    print(f"Error: {plain(str(error))}", file=sys.stderr)
+    print(f"Error: {visible(str(error))}", file=sys.stderr)
     return status
 
 

@@ -268,7 +268,7 @@ class OwnCache:
         # Architectures differ in what they call their cache.
         if cache := {name: value for name, value in output.items() if isinstance(value, Cache)}:
             self._sessions[session] = (context, cache)
-        return output.logits[0, -1].float()  # type: ignore[no-any-return, unused-ignore]
+        return output.logits[0, -1].float()
 
 
 def choose_cache(policy: Policy) -> SequenceCache:

@@ -1,0 +1,143 @@
+"""Small models, environments and shortcuts for the trainers' tests."""
+
+import json
+import math
+import threading
+from contextlib import closing
+from functools import cache
+
+import gymnasium as gym
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from agentgym import EnvError
+from agentgym.spaces import UnicodeText, text_tuple
+from trainers.agents import ModelAgent
+from trainers.collector import Collector, make_chat
+from trainers.model_settings import model_location
+from trainers.policy import Policy
+from trainers.records import Step, Task, Trajectory
+from trainers.samplers.torch_sampler import TorchSampler
+from trainers.settings import ChatSettings, SamplingSettings
+
+HOUSEHOLD = "agentgym/Household-v0"
+COIN = "trainer_kit:Coin"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+# Like Qwen3's own template, this one drops the reasoning of earlier turns.
+FORGETFUL_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{{ m.content.split('</think>')[-1] if m.role == 'assistant' else m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n"
+    "{% if not enable_thinking %}<think>\n\n</think>\n\n{% endif %}{% endif %}"
+)
+
+
+@cache
+def tokenizer(name="nano", template=None):
+    loaded = AutoTokenizer.from_pretrained(model_location(name))
+    if template:
+        loaded.add_special_tokens({"eos_token": "<|im_end|>", "extra_special_tokens": ["<|im_start|>"]})
+        loaded.chat_template = template
+    return loaded
+
+
+def tiny_policy(architecture="llama", template=None, **changes):
+    """The real class of an architecture, with a tiny configuration and large random weights."""
+    words = tokenizer("nano", template)
+    shape = {
+        "vocab_size": len(words) + 3,
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "max_position_embeddings": 4096,
+        "initializer_range": 0.2,
+        "bos_token_id": words.bos_token_id,
+        "eos_token_id": words.eos_token_id,
+        "pad_token_id": None,
+    }
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(architecture, **{**shape, **changes})
+    return Policy(AutoModelForCausalLM.from_config(config), words)
+
+
+def roll_out(
+    policy, history="full", template="compact", tasks=2, group_size=2, steps=3, reasoning=False, **sampling
+):
+    chat = ChatSettings(template, history, reasoning)
+    settings = SamplingSettings(**{"max_new_tokens": 5, **sampling})
+    agent = ModelAgent(TorchSampler(policy), policy.encoder(reasoning), settings)
+    with closing(Collector(lambda: make_chat(HOUSEHOLD, {"max_steps": steps}, chat), 16)) as collector:
+        return collector.collect(agent, [Task(f"train/{number}", 0) for number in range(tasks)], group_size)
+
+
+def steps_of(groups):
+    return [step for group in groups for each in group.trajectories for step in each.steps]
+
+
+def naive_logprobs(model, step, temperature=1.0):
+    """A step's log-probabilities from one plain forward pass, with none of the project's code."""
+    ids = torch.tensor([step.context + step.ids], device=model.device)
+    logits = model(input_ids=ids).logits[0, len(step.context) - 1 : -1].float() / temperature
+    values = []
+    for index, token in enumerate(step.ids):
+        support = list(step.allowed[index]) if step.allowed else slice(None)
+        values.append(logits[index, token] - logits[index, support].logsumexp(0))
+    return torch.stack(values)
+
+
+def rollout(reward, reply_lengths, error=None):
+    steps = [Step("", (1,), (2,) * length) for length in reply_lengths]
+    steps[-1].reward = reward
+    return Trajectory(Task("task", 0), steps=steps, success=reward > 0, error=error)
+
+
+def metrics_of(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+class Coin(gym.Env):
+    """Say "a" to win. Arguments switch on the faults that the trainers must withstand."""
+
+    gate = threading.Event()
+
+    def __init__(self, split="train", instant=True, steps=1, broken=(), slow=(), reward="1", padding=0):
+        self.metadata = {
+            "instant": instant,
+            "splits": {"train": "train", "validation": "valid", "test": "test"},
+        }
+        self.observation_space = gym.spaces.Dict(
+            task=UnicodeText(), text=UnicodeText(), admissible=text_tuple()
+        )
+        self.action_space = UnicodeText()
+        self.task_ids = [str(number) for number in range(5)]
+        self.steps, self.broken, self.slow, self.padding = steps, broken, slow, padding
+        self.reward = math.nan if reward == "nan" else float(reward)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.task, self.count = options["task_id"], 0
+        return self._observe(), self._info(False)
+
+    def step(self, action):
+        if self.task in self.broken:
+            raise EnvError("the retriever answered 500")
+        if self.task in self.slow:
+            assert self.gate.wait(20), "the slow episode held up the others"
+        self.count += 1
+        won = action == "a"
+        return self._observe(), self.reward * won, self.count >= self.steps, False, self._info(won)
+
+    def expert_action(self):
+        return "a"
+
+    def _observe(self):
+        padding = " 7" * self.padding if self.task == "0" else ""
+        return {"task": "choose", "text": f"choose {self.task}{padding}", "admissible": ("a", "b")}
+
+    def _info(self, won):
+        category = "[red]even\x1b[2J" if int(self.task) % 2 == 0 else "odd"
+        return {"task_id": self.task, "category": category, "success": won, "valid": True}

@@ -1,0 +1,89 @@
+"""A small transformer that starts out able to find a token that it has seen before.
+
+Acting in text is mostly looking things up: is the wanted thing in this list, and what is its number?
+From random weights a model this small needs millions of tokens to grow the two attention heads that
+do that (an induction circuit). They are set by hand here. They know nothing of any environment, and
+they are trained like every other weight.
+"""
+
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import Qwen3Config, Qwen3ForCausalLM
+
+_HEAD = 32  # the width of a head, and of the part of each state that holds the previous token
+_ROPE_THETA = 1e5
+_FAST_PAIRS = 5  # rotary pairs that turn quickly enough to tell neighbours apart
+_SLOW_PAIRS = 8  # rotary pairs that barely turn over an episode, and so match by content
+
+
+@torch.no_grad()
+def new_model(tokenizer: Any, layers: int, width: int) -> Qwen3ForCausalLM:
+    config = Qwen3Config(  # it normalises queries and keys, which lets a small model take large steps
+        vocab_size=len(tokenizer),
+        hidden_size=width,
+        intermediate_size=2 * width,
+        num_hidden_layers=layers,
+        num_attention_heads=width // _HEAD,
+        num_key_value_heads=width // _HEAD,
+        head_dim=_HEAD,
+        attention_bias=True,
+        rope_parameters={"rope_type": "default", "rope_theta": _ROPE_THETA},
+        max_position_embeddings=4096,
+        initializer_range=0.6 * width**-0.5,
+        tie_word_embeddings=False,
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    model: Any = Qwen3ForCausalLM(config)
+    # Embeddings are large, so that what the layers add does not drown out which token this is.
+    embeddings = model.model.embed_tokens.weight.normal_()
+    embeddings[:, -_HEAD:] = 0
+    model.lm_head.weight.copy_(embeddings * 4 / width)
+    for layer in model.model.layers:
+        layer.mlp.down_proj.weight.zero_()
+        _favour_like_tokens(layer.self_attn)
+    summary = nn.init.orthogonal_(torch.empty(_HEAD, width - _HEAD))
+    _note_previous_token(model.model.layers[0].self_attn, summary)
+    _find_what_followed(model.model.layers[1].self_attn, summary)
+    return model
+
+
+def _favour_like_tokens(attention: Any) -> None:
+    """Keys start near queries, and values are passed on unchanged."""
+    attention.k_proj.weight.mul_(0.6).add_(attention.q_proj.weight, alpha=0.8)
+    nn.init.orthogonal_(attention.v_proj.weight, 0.6)
+    attention.o_proj.weight.copy_(attention.v_proj.weight.T)
+
+
+def _note_previous_token(attention: Any, summary: torch.Tensor) -> None:
+    """The first head looks one position back, and writes a summary of that token into the spare part."""
+    half = _HEAD // 2
+    fast = torch.arange(_HEAD) % half < _FAST_PAIRS
+    for projection, norm in ((attention.q_proj, attention.q_norm), (attention.k_proj, attention.k_norm)):
+        heads = projection.weight.unflatten(0, (-1, _HEAD))
+        heads[0] = 0
+        heads[:, fast] = 0  # the heads share the norm's gain, which would make the others too sharp
+        norm.weight[fast] = 3
+    # A constant query, and the same constant turned on by one position as the key.
+    one_position = _ROPE_THETA ** (-torch.arange(_FAST_PAIRS) / half)
+    attention.q_proj.bias[:_FAST_PAIRS] = 8
+    attention.k_proj.bias[:_FAST_PAIRS] = 8 * one_position.cos()
+    attention.k_proj.bias[half : half + _FAST_PAIRS] = 8 * one_position.sin()
+    attention.v_proj.weight[:_HEAD] = nn.functional.pad(summary, (0, _HEAD))
+    output = attention.o_proj.weight
+    output[:, :_HEAD] = output[-_HEAD:] = 0
+    output[-_HEAD:, :_HEAD] = 1.5 * torch.eye(_HEAD)
+
+
+def _find_what_followed(attention: Any, summary: torch.Tensor) -> None:
+    """Two heads look for positions whose previous token is the current one."""
+    half = _HEAD // 2
+    slow = torch.arange(_HEAD) % half >= half - _SLOW_PAIRS
+    for head in (slice(0, _HEAD), slice(_HEAD, 2 * _HEAD)):
+        into_slow = torch.zeros(_HEAD, _HEAD)
+        into_slow[slow] = nn.init.orthogonal_(torch.empty(2 * _SLOW_PAIRS, _HEAD), 2)
+        attention.q_proj.weight[head] = nn.functional.pad(into_slow @ summary, (0, _HEAD))
+        attention.k_proj.weight[head] = nn.functional.pad(into_slow, (summary.shape[1], 0))
+    attention.q_norm.weight[slow] = attention.k_norm.weight[slow] = 1.3
