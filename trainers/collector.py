@@ -13,8 +13,8 @@ from agentgym.errors import EnvError
 from trainers.encoding import Encoder, Message
 from trainers.environments import make_env
 from trainers.records import Group, Step, Task, Tokens, Trajectory
-from trainers.settings import ChatSettings
-from wrappers import Chat, InvalidActionPenalty
+from trainers.settings import ChatSettings, RolloutSettings
+from wrappers import Chat, InvalidActionPenalty, RevisitPenalty
 
 # Once one slow environment has answered, the others get this long to join its batch.
 _LINGER_SECONDS = 0.02
@@ -50,17 +50,23 @@ class Agent(Protocol):
         """Drop whatever is held for an episode that has ended."""
 
 
-def make_chat(name: str, args: dict[str, Any], settings: ChatSettings, invalid_penalty: float = 0.0) -> Chat:
+def make_chat(
+    name: str, args: dict[str, Any], settings: ChatSettings, rollout: RolloutSettings | None = None
+) -> Chat:
+    """The environment as a conversation. With `rollout`, it has the penalties of training."""
     env: gym.Env[Any, Any] = make_env(name, args)
-    if invalid_penalty:
-        env = InvalidActionPenalty(env, invalid_penalty)
+    if rollout and rollout.invalid_penalty:
+        env = InvalidActionPenalty(env, rollout.invalid_penalty)
+    if rollout and rollout.revisit_penalty:
+        env = RevisitPenalty(env, rollout.revisit_penalty)
     return Chat(env, template=settings.template, history=settings.history, reasoning=settings.reasoning)
 
 
 class Collector:
     """Keeps up to `live_episodes` going, and asks the agent about all that are ready at once."""
 
-    def __init__(self, make: Callable[[], Chat], live_episodes: int) -> None:
+    def __init__(self, make: Callable[[], Chat], live_episodes: int, max_steps: int = 0) -> None:
+        self._max_steps = max_steps  # 0 leaves the limit to the environment
         self._make = make
         self._live_episodes = live_episodes
         self.env = make()  # for questions about the environment; it plays no episode
@@ -91,7 +97,7 @@ class Collector:
                     if step is None:
                         episode.trajectory.ending = "context_full"
                     else:
-                        live[episode] = self._start(_advance, episode, step, agent.encoder)
+                        live[episode] = self._start(_advance, episode, step, agent.encoder, self._max_steps)
                 for episode, work in list(live.items()):
                     if episode.trajectory.ending and (work is None or work.done()):
                         del live[episode]
@@ -154,17 +160,18 @@ def _reset(episode: Episode) -> None:
     episode.trajectory.category = str(info.get("category", ""))
 
 
-def _advance(episode: Episode, step: Step, encoder: Encoder | None) -> None:
+def _advance(episode: Episode, step: Step, encoder: Encoder | None, max_steps: int) -> None:
     trajectory = episode.trajectory
     step.observation, step.state_key = episode.chat.observation["text"], episode.state_key
     episode.messages, reward, terminated, truncated, info = episode.chat.step(step.reply)
     episode.state_key = str(info.get("state_key", ""))
     step.reward, step.valid, step.action = float(reward), bool(info.get("valid", True)), info["action"]
+    step.penalty = info.get("penalty", 0.0)
     if encoder:
         step.spans = {
             name: encoder.token_span(step.ids, span) for name, span in info["spans"].items() if span
         }
     trajectory.steps.append(step)
     trajectory.success = bool(info.get("success", False))
-    if terminated or truncated:
+    if terminated or truncated or len(trajectory.steps) == max_steps:
         trajectory.ending = "terminated" if terminated else "max_steps"

@@ -76,14 +76,14 @@ class Encoder:
         """The tokens that cover a range of the decoded text."""
         text = self.decode(ids)
 
-        def finished(count: int) -> int:
-            # A token may end inside a character, which then decodes to a replacement mark.
+        def covered(count: int) -> float:
+            # A token may end inside a character, which then decodes to replacement marks.
             prefix = self.decode(ids[:count])
-            return len(prefix if text.startswith(prefix) else prefix.rstrip("\ufffd"))
+            return len(prefix) if text.startswith(prefix) else len(prefix.rstrip("\ufffd")) + 0.5
 
-        counts = range(len(ids) + 1)
-        start = min(bisect_right(counts, characters[0], key=finished) - 1, len(ids))
-        return start, max(start, min(bisect_left(counts, characters[1], key=finished), len(ids)))
+        counts = range(len(ids))
+        start = bisect_right(counts, characters[0], key=covered) - 1
+        return start, bisect_left(counts, characters[1], key=covered)
 
     def _fill(self, openers: list[str], messages: list[Message]) -> Tokens:
         contents = [message["content"] for message in messages]

@@ -166,7 +166,9 @@ def _checkpoint_layers(model: Any) -> None:
     layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
     if not layers:
         raise InputError(f"{type(model).__name__} does not support learner.gradient_checkpointing.")
-    model.gradient_checkpointing_enable({"use_reentrant": False})
+    # transformers renamed this method within the releases that are supported.
+    enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+    enable({"use_reentrant": False})
 
     # A layer checkpoints only in training mode. Setting that on the layer alone, and only while
     # gradients are on, keeps dropout off below it and leaves the sampler's cache alone.

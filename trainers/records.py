@@ -44,6 +44,7 @@ class Step:
     action: str = ""
     spans: dict[str, Span] = field(default_factory=dict)  # "reasoning" and "action", as ranges of `ids`
     reward: float = 0.0
+    penalty: float = 0.0  # what was taken from `reward` because the action was wasted
     valid: bool = True
 
 

@@ -72,8 +72,12 @@ class RolloutSettings(Section):
     """Tasks per update."""
     group_size: Count = 8
     """Rollouts per task."""
+    max_steps: CountOrZero = 0
+    """Cut training rollouts short after this many steps. Evaluation, and 0, keep the environment's limit."""
     invalid_penalty: NonNegative = 0.01
     """Taken from the reward for each invalid action. Success is worth 1."""
+    revisit_penalty: NonNegative = 0.0
+    """Taken from the reward for each step that leads to a state already seen in the episode."""
     max_error_rate: Share = 0.25
     """Stop when more of an update's rollouts than this end in an environment error."""
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -24,6 +25,7 @@ from trainers.optimizer import learning_rate
 from trainers.records import Group
 from trainers.run_folder import RunFolder
 from trainers.samplers.torch_sampler import TorchSampler
+from trainers.settings import RolloutSettings
 from trainers.signals import deferred_signals
 from trainers.tasks import training_tasks
 from trainers.trajectory_files import write_groups
@@ -65,7 +67,7 @@ class _Run:
 
         train_args = with_split(config.env, config.env_args, "train")
         self.collector = stack.enter_context(
-            closing(self._collector(train_args, config.rollout.invalid_penalty))
+            closing(self._collector(train_args, config.rollout))
         )
         self.eval_config = _eval_config(config)
         self.eval_collector = None
@@ -189,11 +191,10 @@ class _Run:
 
         return on_round
 
-    def _collector(self, args: dict[str, Any], penalty: float = 0.0) -> Collector:
+    def _collector(self, args: dict[str, Any], rollout: RolloutSettings | None = None) -> Collector:
         config = self.config
-        return Collector(
-            lambda: make_chat(config.env, args, config.chat, penalty), config.hardware.live_episodes
-        )
+        make = partial(make_chat, config.env, args, config.chat, rollout)
+        return Collector(make, config.hardware.live_episodes, rollout.max_steps if rollout else 0)
 
     def _claim_folder(self) -> None:
         self.folder.claim()
@@ -203,8 +204,8 @@ class _Run:
     def _build_scratch(self) -> None:
         if not self.folder.scratch.exists():
             tasks = training_tasks(self.collector.env, self.config.seed, 0, scratch.SAMPLE_EPISODES)
-            with atomic_folder(self.folder.scratch) as partial:
-                scratch.build(self.collector, tasks, self.config.scratch, self.config.seed, partial)
+            with atomic_folder(self.folder.scratch) as staging:
+                scratch.build(self.collector, tasks, self.config.scratch, self.config.seed, staging)
 
     def _origin(self) -> dict[str, Any]:
         env = self.collector.env
@@ -242,9 +243,9 @@ class _Run:
         config = self.config
         targets = [(self.folder.adapter, models.save_adapter)] if config.lora.rank else []
         for target, save in (*targets, (self.folder.model, models.save_model)):
-            with atomic_folder(target) as partial:
-                save(self.policy, partial)
-                model_settings.write(partial, config.model, config.chat, config.sampling)
+            with atomic_folder(target) as staging:
+                save(self.policy, staging)
+                model_settings.write(staging, config.model, config.chat, config.sampling)
 
 
 def _eval_config(config: TrainConfig) -> EvalConfig:

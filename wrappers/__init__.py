@@ -4,7 +4,7 @@ from wrappers.adapter import TextAdapter
 from wrappers.chat import Chat
 from wrappers.episodes import Episode, EpisodeStep, read_episodes
 from wrappers.messages import Message
-from wrappers.penalty import InvalidActionPenalty
+from wrappers.penalty import InvalidActionPenalty, RevisitPenalty
 from wrappers.record import Record
 from wrappers.templates import Template, load_template
 
@@ -14,7 +14,7 @@ __all__ = [
     "EpisodeStep",
     "InvalidActionPenalty",
     "Message",
-    "Record",
+    "Record", "RevisitPenalty",
     "Template",
     "TextAdapter",
     "load_template",

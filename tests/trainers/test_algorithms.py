@@ -47,10 +47,21 @@ def test_grow_pushes_down_the_early_steps_of_an_all_success_group_unless_floored
 
 
 @pytest.mark.parametrize("algorithm", [Grow(), Grpo()])
-@pytest.mark.parametrize("reward", [0.0, -0.3])
-def test_a_group_that_failed_alike_gives_no_advantage(algorithm, reward):
-    samples = algorithm.samples([group(rollout(reward, [1] * 3), rollout(reward, [1] * 5))])
-    assert [sample.advantage for sample in samples] == [0] * 8
+@pytest.mark.parametrize("penalty", [0.0, 0.3])
+def test_a_group_that_failed_alike_gives_no_advantage(algorithm, penalty):
+    rollouts = [rollout(0.0, [1] * 4), rollout(0.0, [1] * 4)]
+    for step in (step for each in rollouts for step in each.steps):
+        step.reward, step.penalty = -penalty, penalty
+    assert [sample.advantage for sample in algorithm.samples([group(*rollouts)])] == [0] * 8
+
+
+def test_grow_keeps_a_penalty_on_its_step_and_grpo_charges_the_rollout():
+    rollouts = [rollout(0.0, [1, 1]), rollout(0.0, [1, 1])]
+    rollouts[0].steps[0].reward, rollouts[0].steps[0].penalty = -0.1, 0.1
+    first, second = Grow().advantages(rollouts)
+    assert first + second == pytest.approx([-math.sqrt(3)] + [1 / math.sqrt(3)] * 3)
+    first, second = Grpo().advantages(rollouts)
+    assert first + second == pytest.approx([-1, -1, 1, 1], abs=1e-4)
 
 
 @pytest.mark.parametrize("algorithm", [Grow(), Grpo()])

@@ -7,7 +7,7 @@ from trainers.agents import ModelAgent, ScriptedAgent, expert_command
 from trainers.collector import Collector, make_chat
 from trainers.records import Task
 from trainers.samplers.torch_sampler import TorchSampler
-from trainers.settings import ChatSettings, SamplingSettings
+from trainers.settings import ChatSettings, RolloutSettings, SamplingSettings
 from trainers.tasks import evaluation_tasks, training_tasks
 from trainers.trajectory_files import read_groups, write_groups
 
@@ -104,3 +104,15 @@ def test_a_finite_split_is_drawn_in_epochs_and_an_endless_one_afresh():
 def test_a_limit_spreads_over_a_finite_split():
     assert [task.task_id for task in evaluation_tasks(Coin(), 0, 2)] == ["0", "2"]
     assert len(evaluation_tasks(Coin(), 0, 99)) == 5
+
+
+def test_training_rollouts_are_cut_short_and_charged_for_wasted_steps():
+    script = ["inventory", "dance", "look", "inventory", "dance", "look"]
+    rollout = RolloutSettings(invalid_penalty=0.5, revisit_penalty=0.25)
+    with closing(Collector(lambda: make_chat(HOUSEHOLD, {}, COMPACT, rollout), 1, max_steps=5)) as collector:
+        agent = ScriptedAgent(lambda episode: script[len(episode.trajectory.steps)])
+        groups = collector.collect(agent, [Task("train/0", 0)], group_size=2)
+    for played in groups[0].trajectories:
+        assert played.ending == "max_steps"
+        assert [step.penalty for step in played.steps] == [0, 0.5, 0, 0.25, 0.75]
+        assert played.reward == -1.5

@@ -67,7 +67,11 @@ def test_bad_requests(settings, message):
 def test_scripted_agents_need_no_torch_and_models_name_the_extra(tmp_path):
     script = f"""
 import sys
-sys.modules["torch"] = None
+class NoTorch:
+    def find_spec(self, name, *_):
+        if name == "torch":
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, NoTorch())
 from trainers.cli.main import main
 flags = ["eval", "--env", "{HOUSEHOLD}", "--limit", "2", "--overwrite", "--out", sys.argv[1]]
 assert main([*flags, "--agent", "expert"]) == 0

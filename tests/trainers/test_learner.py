@@ -103,13 +103,13 @@ def test_kl_is_measured_to_the_starting_model(rank):
     policy = load_policy("nano", HardwareSettings(device="cpu"), LoraSettings(rank))
     start = copy.deepcopy(policy.model)
     learner = Learner(policy, LearnerSettings(kl=0.5))
-    assert learner.update(scored(roll_out(policy)), lr=1e-3)["kl"] == pytest.approx(0, abs=1e-7)
+    assert learner.update(scored(roll_out(policy)), lr=1e-2)["kl"] == pytest.approx(0, abs=1e-7)
     samples = [replace(sample, advantage=0.0) for sample in scored(roll_out(policy))]
     differences = [naive_logprobs(start, s.step) - naive_logprobs(policy.model, s.step) for s in samples]
     expected = sum(
         ((d.exp() - d - 1) * s.weight).sum().item() for d, s in zip(differences, samples, strict=True)
     )
-    assert expected > 1e-4
+    assert expected > 1e-3
     assert learner.update(samples, lr=0.0)["loss"] == pytest.approx(0.5 * expected, rel=1e-2)
 
 

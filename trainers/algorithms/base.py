@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-import torch
-from torch import Tensor
 from tyro.conf import Suppress
 
 from trainers.agents import ModelAgent
@@ -74,8 +72,3 @@ def token_weights(rollouts: list[Trajectory], aggregation: Aggregation) -> list[
         return [[1 / (len(lengths) * sum(steps))] * len(steps) for steps in lengths]
     total = sum(map(sum, lengths))
     return [[1 / total] * len(steps) for steps in lengths]
-
-
-def lengths_and_rewards(rollouts: list[Trajectory]) -> tuple[Tensor, Tensor]:
-    lengths = torch.tensor([len(rollout.steps) for rollout in rollouts])
-    return lengths, torch.tensor([rollout.reward for rollout in rollouts], dtype=torch.float64)

@@ -5,13 +5,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from trainers.algorithms.base import EPSILON, Aggregation, Algorithm, lengths_and_rewards
+from trainers.algorithms.base import EPSILON, Aggregation, Algorithm
 from trainers.records import Trajectory
 from trainers.settings import NonNegative, Share
 
 
-def step_advantages(lengths: Tensor, rewards: Tensor, gamma: float, min_std: float = 0.0) -> list[Tensor]:
-    """One tensor per trajectory: gamma^(H - t) R, standardised over every step of the group."""
+def step_advantages(
+    lengths: Tensor, rewards: Tensor, gamma: float, min_std: float = 0.0, penalties: Tensor | None = None
+) -> list[Tensor]:
+    """One tensor per trajectory: gamma^(H - t) R, standardised over every step of the group.
+
+    `penalties` has a value for each step of the group, which is taken from that step's return.
+    """
     horizons = [int(length) for length in lengths]
     # Double precision, because all-success groups have a tiny spread. MPS has none, hence the CPU.
     returns = torch.cat(
@@ -20,8 +25,10 @@ def step_advantages(lengths: Tensor, rewards: Tensor, gamma: float, min_std: flo
             for horizon, reward in zip(horizons, rewards.cpu().double(), strict=True)
         ]
     )
-    std = returns.std(correction=0)
-    if len(horizons) < 2 or std < EPSILON:
+    if penalties is not None:
+        returns -= penalties.cpu()
+    std = returns.std(correction=0) if len(horizons) > 1 else returns.new_zeros(())
+    if std < EPSILON:
         advantages = torch.zeros_like(returns)
     else:
         advantages = (returns - returns.mean()) / std.clamp(min=min_std)
@@ -41,8 +48,9 @@ class Grow(Algorithm):
     """A floor on the group's deviation. It damps groups in which every rollout succeeded."""
 
     def advantages(self, rollouts: list[Trajectory]) -> list[list[float]]:
-        lengths, rewards = lengths_and_rewards(rollouts)
-        if rewards.max() < 0 and rewards.std(correction=0) < EPSILON:
-            # All failed alike. Discounting one shared penalty would rank steps by position alone.
-            rewards = torch.zeros_like(rewards)
-        return [steps.tolist() for steps in step_advantages(lengths, rewards, self.gamma, self.min_std)]
+        lengths = torch.tensor([len(each.steps) for each in rollouts])
+        # A penalty stays with the step that earned it. Only the outcome is spread back over the rollout.
+        outcomes = [sum(step.reward + step.penalty for step in each.steps) for each in rollouts]
+        penalties = [step.penalty for each in rollouts for step in each.steps]
+        rewards, costs = (torch.tensor(each, dtype=torch.float64) for each in (outcomes, penalties))
+        return [each.tolist() for each in step_advantages(lengths, rewards, self.gamma, self.min_std, costs)]

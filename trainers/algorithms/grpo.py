@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from trainers.algorithms.base import EPSILON, Algorithm, lengths_and_rewards
+from trainers.algorithms.base import EPSILON, Algorithm
 from trainers.records import Trajectory
 
 
@@ -27,7 +27,8 @@ class Grpo(Algorithm):
     """With steps, long episodes count for more in the mean and deviation, as in verl-agent."""
 
     def advantages(self, rollouts: list[Trajectory]) -> list[list[float]]:
-        lengths, rewards = lengths_and_rewards(rollouts)
+        lengths = torch.tensor([len(each.steps) for each in rollouts])
+        rewards = torch.tensor([each.reward for each in rollouts], dtype=torch.float64)
         advantages = group_advantages(rewards, lengths if self.baseline_over == "steps" else None)
         return [
             [each] * len(rollout.steps) for each, rollout in zip(advantages.tolist(), rollouts, strict=True)
