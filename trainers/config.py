@@ -89,7 +89,11 @@ def layer(algorithm: str, config: str | Path | None, settings: dict[str, Any]) -
         own,
         chosen,
     )
-    values["algorithm"] = validate(kind, {**values.get("algorithm", {}), "name": algorithm}, "algorithm.")
+    # A table such as [algorithm.grow] lets one file serve several algorithms.
+    options = dict(values.get("algorithm", {}))
+    tables = {name: options.pop(name) for name in ALGORITHMS if isinstance(options.get(name), dict)}
+    options = {**tables.get(algorithm, {}), **options, "name": algorithm}
+    values["algorithm"] = validate(kind, options, "algorithm.")
     return validate(TrainConfig, values)
 
 

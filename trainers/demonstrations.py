@@ -12,7 +12,8 @@ from trainers.encoding import Block, Encoder
 from trainers.environments import env_attribute
 from trainers.records import Step, Task
 
-_BLOCKS: tuple[Block, ...] = ("hindsight", "answer", "hint")
+# Hindsight is the hardest to read, so it is shown twice as often.
+_BLOCKS: tuple[Block, ...] = ("hindsight", "hindsight", "answer", "hint")
 
 
 @dataclass(frozen=True)
@@ -103,18 +104,21 @@ def _draw_advice(episode: Episode) -> _Advice:
     if kind != "hindsight":
         source = "reference" if kind == "answer" else "hint"
         return _Advice(kind, env_attribute(episode.chat, source, f"Teaching {kind} blocks")(), 0)
-    replies = _expert_replies(episode.chat)
-    # A teacher pass puts hindsight before any step, so it is taught before any step.
-    return _Advice(kind, "\n".join(replies), episode.rng.randrange(len(replies)))
+    # Successful rollouts range from lucky ones that go straight to the goal to long searches.
+    lucky = episode.rng.random() < 0.5 and episode.chat.has_wrapper_attr("reference")
+    advice = [episode.chat.get_wrapper_attr("reference")()] if lucky else []
+    replies = _expert_replies(episode.chat, *advice)
+    # A teacher pass puts hindsight before any step. It tells most early on, so that is taught most.
+    return _Advice(kind, "\n".join(replies), int(len(replies) * episode.rng.random() ** 2))
 
 
-def _expert_replies(chat: wrappers.Chat) -> list[str]:
+def _expert_replies(chat: wrappers.Chat, *advice: str) -> list[str]:
     """What the expert would say from here to the end, played on a copy."""
     env = copy.deepcopy(chat.env)
     expert = env_attribute(env, "expert_action", "Teaching hindsight blocks")
     replies, ended = [], False
     while not ended:
-        command = expert()
+        command = expert(*advice)
         replies.append(chat.format_reply(command))
         ended = any(env.step(command)[2:4])
     return replies

@@ -66,9 +66,7 @@ class _Run:
         self.done = self.saved = self.flat_updates = self.skipped_updates = 0
 
         train_args = with_split(config.env, config.env_args, "train")
-        self.collector = stack.enter_context(
-            closing(self._collector(train_args, config.rollout))
-        )
+        self.collector = stack.enter_context(closing(self._collector(train_args, config.rollout)))
         self.eval_config = _eval_config(config)
         self.eval_collector = None
         if config.eval.episodes:

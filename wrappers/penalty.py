@@ -42,7 +42,9 @@ class RevisitPenalty(_Penalty):
     That is a step whose `info["state_key"]` has already occurred in the episode, unless it is the last.
     """
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._seen = {info.get("state_key")}
         return observation, info

@@ -1,5 +1,7 @@
 """A demonstrator that searches the room. It reads the player's text and never the game's state."""
 
+import math
+import random
 import re
 
 from agentgym.errors import InputError
@@ -27,11 +29,12 @@ def _read_goal(task: str) -> Goal:
 
 
 class Expert:
-    """Looks in the likeliest kinds of furniture first, and remembers what it has seen."""
+    """Tends to look in the likeliest kinds of furniture first, and remembers what it has seen."""
 
     def __init__(self, task: str) -> None:
         self._goal = _read_goal(task)
         self._furniture: list[str] = []
+        self._turn_of: dict[str, float] = {}  # by kind of furniture; lower is searched sooner
         self._seen: dict[str, list[str]] = {}
         self._held: str | None = None
         self._treated: set[str] = set()
@@ -43,6 +46,7 @@ class Expert:
         self._admissible = admissible
         if command is None:
             self._furniture = _NAME.findall(text)
+            self._turn_of = _draw_turns(self._furniture, random.Random(text))
         elif view := _VIEW.search(text):
             self._seen[view[1] or view[2]] = _NAME.findall(view[3])
         elif text.startswith("You pick up"):
@@ -91,7 +95,13 @@ class Expert:
         if not unseen:
             return "look"
         advised = _advised_places(advice, kind)
-        return self._approach(min(unseen, key=lambda place: _search_rank(place, kind, advised)))
+        return self._approach(min(unseen, key=lambda place: self._search_rank(place, kind, advised)))
+
+    def _search_rank(self, place: str, item: str, advised: list[str]) -> tuple[int, bool, float]:
+        """Lower is sooner. Ties keep the order in which the room lists its furniture."""
+        kind = _kind(place)
+        mention = next((i for i, name in enumerate(advised) if name in (place, kind)), len(advised))
+        return mention, not likely_in(item, kind), self._turn_of[kind]
 
     def _destination(self) -> str:
         """The piece of the target kind that already has most of the goal's items, else number 1."""
@@ -108,7 +118,7 @@ class Expert:
                 return command
         kind = _kind(item)
         places = [place for place in self._furniture if (_kind(place), kind) not in self._refused]
-        return self._approach(min(places, key=lambda p: _search_rank(p, kind, []))) if places else "look"
+        return self._approach(min(places, key=lambda p: self._search_rank(p, kind, []))) if places else "look"
 
     def _note_refusals(self, item: str) -> None:
         for place in self._furniture:
@@ -139,10 +149,11 @@ def _advised_places(advice: str, kind: str) -> list[str]:
     return places
 
 
-def _search_rank(place: str, item: str, advised: list[str]) -> tuple[int, bool, float]:
-    """Lower is sooner. Ties keep the order in which the room lists its furniture."""
-    kind = _kind(place)
-    mention = next((i for i, name in enumerate(advised) if name in (place, kind)), len(advised))
-    piece = FURNITURE.get(kind)
-    chance_per_step = piece.pull / (1 + piece.doors) if piece else 0.0
-    return mention, not likely_in(item, kind), -chance_per_step
+def _draw_turns(furniture: list[str], rng: random.Random) -> dict[str, float]:
+    """An order of kinds that varies by game. A fixed one would be imitated by rote, not by looking."""
+    turns = {}
+    for kind in dict.fromkeys(map(_kind, furniture)):
+        piece = FURNITURE.get(kind)
+        chance_per_step = piece.pull / (1 + piece.doors) if piece else 0.0
+        turns[kind] = -math.log(1 - rng.random()) / max(chance_per_step, 1e-3) ** 1.5
+    return turns

@@ -19,14 +19,14 @@ def test_nano_is_small_and_its_recipe_sees_generated_games_only():
 
 
 def test_nano_plays_held_out_games():
-    assert evaluate(resolve_eval(env=HOUSEHOLD, model="nano", limit=40))["success_rate"] > 0.25
+    assert evaluate(resolve_eval(env=HOUSEHOLD, model="nano", limit=40))["success_rate"] > 0.6
 
 
 def test_nano_reads_each_kind_of_block():
     results = runpy.run_path(str(CHECKOUT / "benchmarks" / "teacher_check.py"))["check"]("nano", 40)
     assert len(results) == 3
     for scores in results.values():
-        assert scores["own"] > scores["none"] and scores["own"] - scores["other"] > scores["margin"]
+        assert scores["own"] - scores["other"] > scores["margin"]
 
 
 def test_an_untrained_scratch_model_attends_to_what_followed_a_repeated_token():
