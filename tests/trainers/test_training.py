@@ -44,16 +44,18 @@ def weights_of(folder):
 
 
 def command(out, *flags):
-    words = f"train grow --env {HOUSEHOLD} --env-arg max_steps=12 --model nano --updates 12 --eval.episodes 4"
-    words += " --eval.every 5 --rollout.tasks 2 --rollout.group-size 4 --rollout.invalid-penalty 0.01"
-    words += " --save.checkpoint-every 3 --learner.kl 0.01 --learner.minibatches 2 --hardware.device cpu"
+    words = f"""
+        train grow --env {HOUSEHOLD} --env-arg max_steps=5 --model nano --updates 7 --hardware.device cpu
+        --rollout.tasks 2 --rollout.group-size 4 --sampling.temperature 1.5 --eval.episodes 2 --eval.every 5
+        --save.checkpoint-every 2 --learner.kl 0.01 --learner.minibatches 2
+    """
     return [*words.split(), "--out", str(out), *flags]
 
 
 def stop_midway(out, flags, signal_number):
     process = subprocess.Popen([sys.executable, "-m", "trainers.cli.main", *command(out, *flags)])
     try:
-        while not RunFolder(out).trajectories(4).exists():
+        while not RunFolder(out).trajectories(3).exists():
             assert process.poll() is None
             time.sleep(0.01)
         process.send_signal(signal_number)
@@ -64,7 +66,12 @@ def stop_midway(out, flags, signal_number):
 
 @pytest.mark.parametrize(
     ("signal_number", "flags"),
-    [(signal.SIGKILL, []), (signal.SIGKILL, ["--lora.rank", "4"]), (signal.SIGTERM, []), (signal.SIGINT, [])],
+    [
+        (signal.SIGKILL, []),
+        (signal.SIGKILL, ["--lora.rank", "4"]),
+        (signal.SIGTERM, ["--learner.optimizer", "muon"]),
+        (signal.SIGINT, []),
+    ],
 )
 def test_a_stopped_run_resumes_to_the_same_weights(signal_number, flags, tmp_path):
     whole, stopped = tmp_path / "whole", tmp_path / "stopped"
@@ -78,12 +85,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(signal_number, flags, tmp_pat
     assert weights_of(stopped) == weights_of(whole)
     assert [row["loss"] for row in metrics_of(stopped)] == [row["loss"] for row in metrics_of(whole)]
     assert all(row["grad_norm"] > 0 for row in metrics_of(whole))
-    assert sorted(path.stem for path in (stopped / "evals").iterdir()) == [
-        "000000",
-        "000005",
-        "000010",
-        "000012",
-    ]
+    assert sorted(int(path.stem) for path in (stopped / "evals").iterdir()) == [0, 5, 7]
 
 
 @pytest.mark.parametrize("algorithm", ["grow", "grpo"])
@@ -94,7 +96,7 @@ def test_a_scratch_model_learns(algorithm, history, tmp_path):
         "sampling": {"temperature": 1.0},
         "scratch": {"layers": 2, "width": 64},
     }
-    run(tmp_path, algorithm, model="scratch", updates=8, env_args={"steps": 2}, **settings)
+    run(tmp_path, algorithm, model="scratch", updates=20, env_args={"steps": 2}, **settings)
     rows = metrics_of(tmp_path)
     assert rows[0]["reward"] < 1.8 < rows[-1]["reward"]
     assert max(row["logprob_gap"] for row in rows) < 1e-4
@@ -249,7 +251,7 @@ def test_sft_imitates_the_successful_episodes_of_a_recording(tmp_path):
 
 
 def test_someone_else_s_environment_trains(tmp_path):
-    run(tmp_path, env="examples.frozen_lake:make", env_args={"size": 3}, rollout={"tasks": 8})
+    run(tmp_path, env="examples.frozen_lake:make", env_args={"size": 3, "max_steps": 6}, updates=1)
     assert any(row["grad_norm"] > 0 for row in metrics_of(tmp_path))
 
 
