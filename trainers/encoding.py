@@ -82,8 +82,8 @@ class Encoder:
             return len(prefix) if text.startswith(prefix) else len(prefix.rstrip("\ufffd")) + 0.5
 
         counts = range(len(ids))
-        start = bisect_right(counts, characters[0], key=covered) - 1
-        return start, bisect_left(counts, characters[1], key=covered)
+        start = bisect_right(counts, float(characters[0]), key=covered) - 1
+        return start, bisect_left(counts, float(characters[1]), key=covered)
 
     def _fill(self, openers: list[str], messages: list[Message]) -> Tokens:
         contents = [message["content"] for message in messages]
