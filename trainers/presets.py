@@ -40,8 +40,10 @@ def load_settings(file_or_preset: str | Path) -> dict[str, Any]:
 
 
 def check_format(path: Path, found: object, newest: int) -> None:
-    if not isinstance(found, int) or not 1 <= found <= newest:
-        raise InputError(f"{path} has format {found!r}; this release of agentgym reads up to {newest}.")
+    if not isinstance(found, int) or found < 1:
+        raise InputError(f"In {path}, format must be a whole number from 1, not {found!r}.")
+    if found > newest:
+        raise InputError(f"{path} has format {found}; this release of agentgym reads up to {newest}.")
 
 
 def _presets() -> dict[str, Path]:
