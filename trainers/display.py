@@ -11,10 +11,6 @@ from trainers.terminal import visible
 _LINES_PER_RUN = 50
 
 
-def console(quiet: bool = False) -> Console:
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet)
-
-
 def rate(result: dict[str, Any]) -> str:
     low, high = result["ci95"]
     errors = f"; {result['errors']} more ended in errors and have no score" if result["errors"] else ""
@@ -42,7 +38,7 @@ class Display:
     """Live bars in a terminal. In a log, a line now and then."""
 
     def __init__(self, quiet: bool = False) -> None:
-        self.console = console(quiet)
+        self.console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet)
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=20),

@@ -36,7 +36,7 @@ def with_split(name: str, args: dict[str, Any], role: Role) -> dict[str, Any]:
     """`args` with the environment's split for this role, unless they name one."""
     if "split" in args:
         return args
-    splits = getattr(_factory(name), "metadata", {}).get("splits")
+    splits = getattr(env_factory(name), "metadata", {}).get("splits")
     if splits is None:
         with make_env(name, args) as env:
             splits = env.metadata.get("splits", {})
@@ -51,6 +51,11 @@ def env_attribute(env: gym.Env[Any, Any], name: str, needed_for: str) -> Any:
         raise InputError(f"{needed_for} needs `{name}`, which this environment lacks.") from None
 
 
+def data_hash(env: gym.Env[Any, Any]) -> str | None:
+    """The environment's hash of its tasks, if it offers one."""
+    return env.get_wrapper_attr("data_hash")() if env.has_wrapper_attr("data_hash") else None
+
+
 def import_object(path: str) -> Any:
     """The object at `module:name`. The working folder is searched too."""
     module, _, name = path.partition(":")
@@ -62,7 +67,8 @@ def import_object(path: str) -> Any:
         raise InputError(f"Cannot import {path}: {error}.") from error
 
 
-def _factory(name: str) -> Any:
+def env_factory(name: str) -> Any:
+    """The class or function behind a registered id or an import path."""
     if ":" in name:
         return import_object(name)
     if name not in gym.registry:
@@ -73,7 +79,7 @@ def _factory(name: str) -> Any:
 
 
 def _make_registered(name: str, args: dict[str, Any]) -> gym.Env[Any, Any]:
-    _check_arguments(name, _factory(name), args)
+    _check_arguments(name, env_factory(name), args)
     return gym.make(name, disable_env_checker=True, **args)
 
 

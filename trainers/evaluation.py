@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
@@ -20,7 +20,7 @@ from agentgym.files import write_atomic
 from trainers import model_settings
 from trainers.agents import ModelAgent, ScriptedAgent, expert_command, random_command
 from trainers.collector import Agent, Collector, make_chat
-from trainers.environments import with_split
+from trainers.environments import data_hash, with_split
 from trainers.records import Trajectory
 from trainers.settings import (
     ChatSettings,
@@ -74,7 +74,7 @@ def evaluate(config: EvalConfig, on_round: OnRound = lambda done, total: None) -
     if config.model == "scratch":
         raise InputError("A scratch model is untrained. Train one, then evaluate its model folder.")
     check_prompting(config.chat, config.sampling)
-    config = EvalConfig(**{**vars(config), "env_args": with_split(config.env, config.env_args, "test")})
+    config = replace(config, env_args=with_split(config.env, config.env_args, "test"))
     collector = Collector(
         lambda: make_chat(config.env, config.env_args, config.chat), config.hardware.live_episodes
     )
@@ -113,7 +113,7 @@ def score(config: EvalConfig, collector: Collector, agent: Agent, on_round: OnRo
         "seconds": time.monotonic() - started,
         **asdict(config),
         "max_steps": env.get_wrapper_attr("max_steps") if env.has_wrapper_attr("max_steps") else None,
-        "data_hash": env.get_wrapper_attr("data_hash")() if env.has_wrapper_attr("data_hash") else None,
+        "data_hash": data_hash(env),
         "prompt": asdict(env.template),
         "versions": _versions(),
         "episodes": [_episode(each) for each in played],

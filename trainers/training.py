@@ -17,7 +17,7 @@ from trainers.agents import ModelAgent
 from trainers.collector import Collector, make_chat
 from trainers.config import TrainConfig, differences, resolve, to_toml
 from trainers.display import Display, category_table, rate
-from trainers.environments import with_split
+from trainers.environments import data_hash, with_split
 from trainers.errors import Interrupted, TrainingStopped
 from trainers.evaluation import EvalConfig, refuse_if_no_prompt_fits, score, write_evaluation
 from trainers.learner import Learner
@@ -206,9 +206,7 @@ class _Run:
                 scratch.build(self.collector, tasks, self.config.scratch, self.config.seed, staging)
 
     def _origin(self) -> dict[str, Any]:
-        env = self.collector.env
-        data = env.get_wrapper_attr("data_hash")() if env.has_wrapper_attr("data_hash") else None
-        return {"model": models.fingerprint(self.policy), "data": data}
+        return {"model": models.fingerprint(self.policy), "data": data_hash(self.collector.env)}
 
     def _restore(self) -> None:
         if checkpoint := checkpoints.load_latest(self.folder.checkpoints):

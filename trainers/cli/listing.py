@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 import gymnasium as gym
 import tyro
-from gymnasium.envs.registration import load_env_creator
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from agentgym.errors import EnvError, InputError, MissingExtra
 from trainers.algorithms import ALGORITHMS
-from trainers.environments import make_env
+from trainers.environments import env_factory, make_env
 from trainers.presets import preset_summaries
 from trainers.terminal import visible
 
@@ -49,9 +48,7 @@ def main(argv: list[str]) -> None:
 def _examine(name: str) -> EnvironmentStatus:
     description = ""
     try:
-        entry_point = gym.registry[name].entry_point
-        creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
-        description = getattr(creator, "metadata", {}).get("description", "")
+        description = getattr(env_factory(name), "metadata", {}).get("description", "")
         make_env(name, {}).close()
     except InputError:
         return EnvironmentStatus(name, "no data", description)
