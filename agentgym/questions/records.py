@@ -1,0 +1,39 @@
+"""Questions and passages, whatever file they came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    id: str
+    title: str
+    text: str
+
+    @property
+    def contents(self) -> str:
+        """Search-R1's form: the title in quotes, a newline, the text."""
+        return f'"{self.title}"\n{self.text}'
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    id: str
+    text: str
+    answers: tuple[str, ...]  # any one is right; for multiple choice, the option's letter
+    category: str = ""
+    options: tuple[str, ...] = ()  # A, B, C and so on
+    solution: str = ""  # worked steps, which no prompt may show
+
+
+@dataclass(frozen=True, eq=False)
+class QuestionSet:
+    """The tasks of one split. Environments share it, so copying an environment does not copy it."""
+
+    questions: Mapping[str, Question]  # by id, in file order
+    digest: str
+    splits: Mapping[str, str] = field(default_factory=dict)  # by role: train, validation, test
+    passages: tuple[Passage, ...] = ()  # those that the file carries beside its questions
+
+    def __deepcopy__(self, memo: object) -> "QuestionSet":
+        return self
