@@ -1,0 +1,1 @@
+"""Finding the passages that match a query. Start at `shared.open_retriever`."""
