@@ -10,6 +10,7 @@ from trainers.environments import env_attribute
 from trainers.records import Step
 from trainers.samplers.base import Request, Sampler
 from trainers.settings import SamplingSettings
+from wrappers import Chat
 
 
 class ModelAgent:
@@ -85,6 +86,12 @@ class ScriptedAgent:
 
 def expert_command(episode: Episode) -> str:
     return str(env_attribute(episode.chat, "expert_action", "The expert")())
+
+
+def expert_reply(chat: Chat, command: str) -> str:
+    """The reply for the expert's command, with its working where the prompt asks for reasoning."""
+    shows_work = chat.reasoning and chat.has_wrapper_attr("expert_reasoning")
+    return chat.format_reply(command, chat.get_wrapper_attr("expert_reasoning")() if shows_work else "")
 
 
 def random_command(episode: Episode) -> str:

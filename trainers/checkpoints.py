@@ -23,6 +23,7 @@ class Checkpoint:
     learner: dict[str, Tensor]
     algorithm: dict[str, Any]
     origin: dict[str, Any]  # fingerprints of the starting model and the data, which a resumed run must match
+    tasks_drawn: int | None = None  # how far into the run's stream of tasks; resampling draws ahead
 
 
 def save(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
@@ -31,6 +32,7 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
         "format": CHECKPOINT_FORMAT,
         "update": checkpoint.update,
         "origin": checkpoint.origin,
+        "tasks_drawn": checkpoint.tasks_drawn,
         "algorithm": {key: value for key, value in checkpoint.algorithm.items() if key not in tensors},
     }
     with atomic_folder(folder / f"{checkpoint.update:06d}") as partial:
@@ -50,9 +52,8 @@ def load_latest(folder: Path) -> Checkpoint | None:
         state = json.loads((path / "state.json").read_text(encoding="utf-8"))
         check_format(path, state["format"], CHECKPOINT_FORMAT)
         algorithm = state["algorithm"] | load_file(path / "algorithm.safetensors")
-        return Checkpoint(
-            state["update"], load_file(path / "learner.safetensors"), algorithm, state["origin"]
-        )
+        learner = load_file(path / "learner.safetensors")
+        return Checkpoint(state["update"], learner, algorithm, state["origin"], state.get("tasks_drawn"))
     except (OSError, json.JSONDecodeError, KeyError, SafetensorError) as error:
         raise InputError(
             f"The checkpoint {path} is damaged ({error}). Remove it to resume from the one before."

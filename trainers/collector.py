@@ -35,7 +35,8 @@ class Episode:
         steps = self.trajectory.steps
         if self.chat.append_only and steps:
             return encoder.extend(steps[-1], self.messages[-1])
-        return encoder.prompt(self.messages)
+        prompt, hint = encoder.prompt(self.messages), self.trajectory.task.hint
+        return encoder.with_block(prompt, "hint", hint) if hint else prompt
 
 
 class Agent(Protocol):
@@ -173,5 +174,6 @@ def _advance(episode: Episode, step: Step, encoder: Encoder | None, max_steps: i
         }
     trajectory.steps.append(step)
     trajectory.success = bool(info.get("success", False))
+    trajectory.grader_timed_out = bool(info.get("timed_out", False))
     if terminated or truncated or len(trajectory.steps) == max_steps:
         trajectory.ending = "terminated" if terminated else "max_steps"

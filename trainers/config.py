@@ -72,6 +72,7 @@ def layer(algorithm: str, config: str | Path | None, settings: dict[str, Any]) -
     """`resolve` without the checks between settings, for when more are still to come."""
     kind = _algorithm_class(algorithm)
     from_file = load_settings(config) if config else {}
+    from_file = _for_env(from_file, settings.get("env", from_file.get("env")))
     options = from_file.get("algorithm", {})
     if not isinstance(options, dict):
         raise InputError(f'In {config}, algorithm must be a table: [algorithm] with name = "{options}".')
@@ -79,13 +80,14 @@ def layer(algorithm: str, config: str | Path | None, settings: dict[str, Any]) -
         raise InputError(f"{config} is for {options['name']}, not for {algorithm}.")
     chosen = merge(from_file, settings)
 
-    own = model_settings.read(str(chosen["model"])) if "model" in chosen else {}
+    own = _for_env(model_settings.read(str(chosen["model"])), chosen.get("env")) if "model" in chosen else {}
     preset = own.pop("presets", {}).get("rl" if kind.compares_rollouts else "sft")
     lora = chosen.get("lora")
     values = merge(
         {} if kind.compares_rollouts else _SUPERVISED_DEFAULTS,
         _LORA_DEFAULTS if isinstance(lora, dict) and lora.get("rank") else {},
-        load_settings(preset) if preset else {},
+        _for_env(load_settings(preset), chosen.get("env")) if preset else {},
+        kind.defaults,
         own,
         chosen,
     )
@@ -110,6 +112,14 @@ def differences(old: Any, new: Any) -> dict[str, Any]:
             nested = dataclasses.is_dataclass(after) and type(before) is type(after)
             changed[name] = differences(before, after) if nested else after
     return changed
+
+
+def _for_env(preset: dict[str, Any], env: object) -> dict[str, Any]:
+    """Settings with their [per_env."<id>"] table, if they have one for `env`, laid over the rest."""
+    tables = preset.pop("per_env", {})
+    if not (isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())):
+        raise InputError('per_env holds a table for each environment: [per_env."agentgym/Math-v0".rollout].')
+    return merge(preset, tables.get(str(env), {}))
 
 
 def _algorithm_class(name: str) -> type[Algorithm]:

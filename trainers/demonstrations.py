@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import wrappers
 from agentgym.errors import InputError
-from trainers.agents import expert_command, random_command
+from trainers.agents import expert_command, expert_reply, random_command
 from trainers.collector import Episode
 from trainers.encoding import Block, Encoder
 from trainers.environments import env_attribute
@@ -71,7 +71,8 @@ class Demonstrator:
             command = expert_command(episode)
         if command is None:
             return None
-        reply = episode.chat.format_reply(command)
+        by_expert = not (self._recordings or strays)
+        reply = expert_reply(episode.chat, command) if by_expert else episode.chat.format_reply(command)
         ids = self.encoder.reply(reply)
         if len(context) + len(ids) > self._max_context:
             return None
@@ -96,7 +97,7 @@ def _stray_command(episode: Episode) -> str:
     steps = episode.trajectory.steps
     if steps and episode.rng.random() < 0.5:
         return episode.rng.choice(steps).action
-    return random_command(episode)
+    return random_command(episode) if episode.chat.observation.get("admissible") else ""
 
 
 def _draw_advice(episode: Episode) -> _Advice:
@@ -114,11 +115,11 @@ def _draw_advice(episode: Episode) -> _Advice:
 
 def _expert_replies(chat: wrappers.Chat, *advice: str) -> list[str]:
     """What the expert would say from here to the end, played on a copy."""
-    env = copy.deepcopy(chat.env)
-    expert = env_attribute(env, "expert_action", "Teaching hindsight blocks")
+    twin = copy.deepcopy(chat)
+    expert = env_attribute(twin, "expert_action", "Teaching hindsight blocks")
     replies, ended = [], False
     while not ended:
         command = expert(*advice)
-        replies.append(chat.format_reply(command))
-        ended = any(env.step(command)[2:4])
+        replies.append(expert_reply(twin, command))
+        ended = any(twin.env.step(command)[2:4])
     return replies

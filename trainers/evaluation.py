@@ -110,10 +110,12 @@ def score(config: EvalConfig, collector: Collector, agent: Agent, on_round: OnRo
         **summarise(played),
         "by_category": {name: summarise([e for e in played if e.category == name]) for name in categories},
         "endings": dict(Counter(each.ending for each in played)),
+        "grader_timeouts": sum(each.grader_timed_out for each in played),
         "seconds": time.monotonic() - started,
         **asdict(config),
         "max_steps": env.get_wrapper_attr("max_steps") if env.has_wrapper_attr("max_steps") else None,
         "data_hash": data_hash(env),
+        "retrieval": env.get_wrapper_attr("retrieval")() if env.has_wrapper_attr("retrieval") else None,
         "prompt": asdict(env.template),
         "versions": _versions(),
         "episodes": [_episode(each) for each in played],
@@ -154,7 +156,8 @@ def write_evaluation(result: dict[str, Any], path: Path) -> None:
 
 def _episode(played: Trajectory) -> dict[str, Any]:
     return {
-        **asdict(played.task),
+        "task_id": played.task.task_id,
+        "seed": played.task.seed,
         "category": played.category,
         "success": None if played.error else played.success,
         "steps": len(played.steps),
@@ -176,7 +179,7 @@ def _model_hash(model: str) -> str | None:
 
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for name in ("agentgym-suite", "gymnasium", "torch", "transformers", "alfworld"):
+    for name in ("agentgym-suite", "gymnasium", "torch", "transformers", "alfworld", "math-verify", "bm25s"):
         for found in metadata.distributions(name=name):
             versions.setdefault(name, found.version)
     return versions

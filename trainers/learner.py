@@ -19,6 +19,8 @@ from trainers.policy import Policy
 from trainers.settings import LearnerSettings
 
 _MAX_IMPORTANCE_WEIGHT = 2.0
+_DUAL_CLIP = 3.0
+_MAX_LOG_RATIO = 20.0  # far past both clips; it only keeps the exponential finite
 
 
 def clipped_objective(ratio: Tensor, advantage: Tensor, low: float, high: float) -> Tensor:
@@ -64,7 +66,7 @@ class Learner:
         # The first minibatch meets unchanged weights, so its old log-probabilities come free.
         old: dict[int, Tensor] = {}
         for batch in (batch for batches in minibatches[1:] for batch in batches):
-            if batch.sampler_logprobs is not None:
+            if batch.sampler_logprobs is not None and not batch.replayed.all():
                 poll()
                 with torch.no_grad():
                     old[id(batch)] = self._score(self._policy, batch)[0]
@@ -79,7 +81,9 @@ class Learner:
                 # Scaling by the count keeps each token's share of the update, whatever its minibatch.
                 (self._loss(batch, old, sums) * count).backward()
             if number == 0:
-                gap = self._checked_gap([b for batches in minibatches for b in batches if id(b) in old], old)
+                scored = [batch for each in minibatches for batch in each if id(batch) in old]
+                all_replayed = all(sample.replayed for sample in useful)
+                gap = self._gap_alone(samples) if all_replayed else self._checked_gap(scored, old)
             norm = self.optimizer.step(lr)
             sums["grad_norm"] += norm / len(steps)
             if not math.isfinite(norm):
@@ -101,14 +105,17 @@ class Learner:
             losses = -batch.advantages * logprobs
         else:
             before = old.setdefault(id(batch), logprobs.detach())
-            ratio = (logprobs - before).exp()
+            behaviour = torch.where(batch.replayed, batch.sampler_logprobs, before)
+            ratio = (logprobs - behaviour).clamp(max=_MAX_LOG_RATIO).exp()
             objective = clipped_objective(ratio, batch.advantages, settings.clip_low, settings.clip_high)
-            totals["clip_share"] = (objective < ratio * batch.advantages).sum()
+            # An old failure that has since become far likelier must not outweigh the whole batch.
+            bounded = batch.replayed & (batch.advantages < 0)
+            objective = torch.where(bounded, objective.maximum(_DUAL_CLIP * batch.advantages), objective)
+            totals["clip_share"] = (objective != ratio * batch.advantages).sum()
             if self._policy.dtype != torch.float32:
                 # In low precision the cached sampler is not quite the learner.
-                objective = objective * (before - batch.sampler_logprobs).exp().clamp(
-                    max=_MAX_IMPORTANCE_WEIGHT
-                )
+                correction = (behaviour - batch.sampler_logprobs).exp()
+                objective = objective * correction.clamp(max=_MAX_IMPORTANCE_WEIGHT)
             losses = -objective
         if reference is not None:
             kl = kl_estimate(logprobs, reference)
@@ -136,16 +143,19 @@ class Learner:
     @torch.no_grad()
     def _gap_alone(self, samples: Sequence[Sample]) -> float:
         """With nothing to learn from, one sequence still shows whether the sampler is in step."""
-        batches = [batch for batch in self._batches(pack(samples)[:1]) if batch.sampler_logprobs is not None]
+        row = pack([sample for sample in samples if not sample.replayed])[:1]
+        batches = [batch for batch in self._batches(row) if batch.sampler_logprobs is not None]
         return self._checked_gap(
             batches, {id(batch): self._score(self._policy, batch)[0] for batch in batches}
         )
 
     def _checked_gap(self, batches: Sequence[Batch], old: dict[int, Tensor]) -> float:
         gaps = [
-            old[id(batch)] - batch.sampler_logprobs for batch in batches if batch.sampler_logprobs is not None
+            (old[id(batch)] - batch.sampler_logprobs)[~batch.replayed]
+            for batch in batches
+            if batch.sampler_logprobs is not None
         ]
-        gap = torch.cat(gaps).abs().mean().item() if gaps else 0.0
+        gap = torch.cat(gaps).abs().mean().item() if sum(map(len, gaps)) else 0.0
         if gap > self._settings.max_logprob_gap:
             raise TrainingStopped(
                 f"Sampler and learner log-probabilities differ by {gap:.3g} on average, over the limit "

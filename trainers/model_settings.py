@@ -16,6 +16,8 @@ _SCRATCH = {
     "chat": {"template": "compact", "history": "full"},
     "sampling": {"max_new_tokens": 16},
     "presets": {"sft": "small-sft", "rl": "small-rl"},
+    # A small model can do arithmetic only one written step at a time.
+    "per_env": {"agentgym/Math-v0": {"chat": {"reasoning": True}, "sampling": {"max_new_tokens": 48}}},
 }
 
 

@@ -13,11 +13,12 @@ PerToken = float | Tensor  # one value for the whole step, or one for each sampl
 
 @dataclass(frozen=True)
 class Sample:
-    """A step as an algorithm hands it to the learner. An update's token weights sum to 1."""
+    """A step as an algorithm hands it to the learner. The token weights of fresh samples sum to 1."""
 
     step: Step
     advantage: PerToken
     weight: PerToken
+    replayed: bool = False  # sampled by earlier weights, so its ratio is to its stored log-probabilities
 
 
 @dataclass
@@ -39,6 +40,7 @@ class Batch:
     advantages: Tensor
     weights: Tensor
     sampler_logprobs: Tensor | None
+    replayed: Tensor
 
 
 def pack(samples: Sequence[Sample]) -> list[Row]:
@@ -100,4 +102,5 @@ def _batch(rows: list[Row], device: torch.device) -> Batch:
         advantages=per_token([sample.advantage for sample in samples]),
         weights=per_token([sample.weight for sample in samples]),
         sampler_logprobs=torch.tensor(logprobs, device=device) if sampled else None,
+        replayed=per_token([sample.replayed for sample in samples]).bool(),
     )

@@ -76,23 +76,11 @@ class Policy:
 
         Rows are padded on the right, where causal attention never looks, so no mask is needed.
         """
-        hidden = self._hidden(ids)[0].flatten(0, 1).index_select(0, positions)
+        hidden = self.states_at(positions, input_ids=ids, use_cache=False)
+        return self.logprobs_of_states(hidden, targets, allowed, temperature)
 
-        def score(hidden: Tensor, part: slice) -> tuple[Tensor, Tensor]:
-            logprobs = (restrict(self._logits(hidden), allowed[part]) / temperature).log_softmax(-1)
-            entropy = torch.special.entr(logprobs.detach().exp()).sum(-1)
-            return logprobs.gather(-1, targets[part, None])[:, 0], entropy
-
-        size = max(1, _LOGITS_PER_CHUNK // self._head.weight.shape[0])
-        if len(positions) <= size:
-            return score(hidden, slice(None))
-        # Each chunk's logits are made again in the backward pass, so one chunk's exist at a time.
-        parts = [slice(start, start + size) for start in range(0, len(positions), size)]
-        scored = [checkpoint(score, hidden[part], part, use_reentrant=False) for part in parts]
-        return torch.cat([each[0] for each in scored]), torch.cat([each[1] for each in scored])
-
-    def _hidden(self, ids: Tensor) -> tuple[Tensor, Tensor]:
-        """What goes into the output layer, and the logits of the first position."""
+    def states_at(self, positions: Tensor, **inputs: Any) -> Tensor:
+        """What goes into the output layer at these positions of the flattened batch."""
         captured = []
 
         def capture(hidden: Tensor) -> Tensor:
@@ -100,8 +88,24 @@ class Policy:
             return hidden[:1, :1]
 
         with self.head_input(capture):
-            logits = self.forward(input_ids=ids, use_cache=False).logits
-        return captured[0], logits
+            self.forward(**inputs)
+        return captured[0].flatten(0, 1).index_select(0, positions)
+
+    def logprobs_of_states(
+        self, hidden: Tensor, targets: Tensor, allowed: Sequence[Tokens | None], temperature: float
+    ) -> tuple[Tensor, Tensor]:
+        def score(hidden: Tensor, part: slice) -> tuple[Tensor, Tensor]:
+            logprobs = (restrict(self._logits(hidden), allowed[part]) / temperature).log_softmax(-1)
+            entropy = torch.special.entr(logprobs.detach().exp()).sum(-1)
+            return logprobs.gather(-1, targets[part, None])[:, 0], entropy
+
+        size = max(1, _LOGITS_PER_CHUNK // self._head.weight.shape[0])
+        if len(targets) <= size:
+            return score(hidden, slice(None))
+        # Each chunk's logits are made again in the backward pass, so one chunk's exist at a time.
+        parts = [slice(start, start + size) for start in range(0, len(targets), size)]
+        scored = [checkpoint(score, hidden[part], part, use_reentrant=False) for part in parts]
+        return torch.cat([each[0] for each in scored]), torch.cat([each[1] for each in scored])
 
     def _logits(self, hidden: Tensor) -> Tensor:
         if self._head_is_last:
@@ -115,7 +119,7 @@ class Policy:
     @torch.no_grad()
     def _probe_head(self) -> bool:
         """Whether the output layer's result is the model's logits, with nothing done after it."""
-        hidden, _ = self._hidden(self._one_token)
+        hidden = self.states_at(self._one_token[0] - 1, input_ids=self._one_token, use_cache=False)
         loud = torch.linspace(-100, 100, hidden.shape[-1]).to(hidden)[None]
         self._head_is_last = False
         through_model = self._logits(loud)

@@ -15,6 +15,7 @@ class Task:
 
     task_id: str
     seed: int
+    hint: str = ""  # shown to the policy in a block; never set in evaluation
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Trajectory:
     success: bool = False
     ending: Ending | None = None
     error: str | None = None
+    grader_timed_out: bool = False
 
     @property
     def reward(self) -> float:

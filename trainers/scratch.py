@@ -10,7 +10,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from tokenizers.trainers import BpeTrainer
 from transformers import PreTrainedTokenizerFast
 
-from trainers.agents import ScriptedAgent, expert_command, random_command
+from trainers.agents import ScriptedAgent, expert_command, expert_reply, random_command
 from trainers.collector import Collector, Episode
 from trainers.encoding import block_text
 from trainers.records import Task
@@ -43,13 +43,22 @@ def build(
 def fit_tokenizer(texts: list[str], vocabulary: int) -> PreTrainedTokenizerFast:
     """Byte-level BPE, so any text can be encoded, in which stock phrases become single tokens.
 
-    Names (words that precede a number) and numbers never merge with their neighbours. A thing is
-    then the same token in the task, the room and the command, and copying it is easy to learn.
+    Names (words that precede a number, and pairs of capitalised words) and numbers never merge with
+    their neighbours. A thing is then the same token wherever it appears, and copying it is easy to learn.
     """
     names = Counter(name for text in texts for name in re.findall(r"\b[a-z]+(?= \d)", text))
     pattern = r" ?\d{1,2}(?:, a(?= ))?"  # taking in a list's ", a" saves a token for each entry
     if names:
         pattern += rf"| ?\b(?:{'|'.join(sorted(name for name, _ in names.most_common(256)))})\b"
+    pairs = Counter(
+        word
+        for text in texts
+        for pair in re.findall(r"\b([A-Z][a-z]+ )([A-Z][a-z]+)\b", text)
+        for word in pair
+    )
+    if pairs:
+        words = sorted((word for word, _ in pairs.most_common(256)), reverse=True)  # longer before shorter
+        pattern += rf"|\b(?:{'|'.join(words)})"
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.Sequence(
         [
@@ -83,6 +92,8 @@ def _sample_text(collector: Collector, tasks: list[Task]) -> list[str]:
         chat, steps = episode.chat, episode.trajectory.steps
         if not steps:
             texts.extend(_blocks(episode))
+        if chat.reasoning and chat.has_wrapper_attr("expert_reasoning"):
+            texts.append(expert_reply(chat, expert_command(episode)))
         texts.extend(message["content"] for message in episode.messages[-1 if steps else 0 :])
         can_explore = bool(chat.observation.get("admissible"))
         if chat.has_wrapper_attr("expert_action") and not (can_explore and episode.rng.random() < 0.15):

@@ -27,7 +27,7 @@ class ChatSettings(Section):
     """How observations become prompts."""
 
     template: str = "default"
-    """A built-in template ("default" or "compact") or a TOML file."""
+    """A built-in template (default, compact or boxed) or a TOML file."""
     history: CountOrZero | Literal["full", "none"] = 2
     """The whole episode as one conversation, this many past steps, or none."""
     reasoning: bool = False
@@ -143,6 +143,8 @@ class EvalSettings(Section):
     """Updates between evaluations. With 0, only the first and the last are run."""
     split: str = ""
     """By default, the environment's validation split."""
+    data: str = ""
+    """A question file or set to evaluate on, in place of the one that is trained on."""
     temperature: NonNegative = 0.4
 
 

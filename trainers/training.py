@@ -14,6 +14,7 @@ from agentgym.errors import InputError
 from agentgym.files import atomic_folder, write_atomic
 from trainers import checkpoints, model_settings, models, scratch
 from trainers.agents import ModelAgent
+from trainers.algorithms.run import Run
 from trainers.collector import Collector, make_chat
 from trainers.config import TrainConfig, differences, resolve, to_toml
 from trainers.display import Display, category_table, rate
@@ -25,6 +26,7 @@ from trainers.optimizer import learning_rate
 from trainers.records import Group
 from trainers.run_folder import RunFolder
 from trainers.samplers.torch_sampler import TorchSampler
+from trainers.scorer import Scorer
 from trainers.settings import RolloutSettings
 from trainers.signals import deferred_signals
 from trainers.tasks import training_tasks
@@ -63,11 +65,11 @@ class _Run:
     def __init__(self, config: TrainConfig, folder: RunFolder, display: Display, stack: ExitStack) -> None:
         self.config, self.folder, self.display = config, folder, display
         self.algorithm = replace(config.algorithm)  # its state belongs to this run
-        self.done = self.saved = self.flat_updates = self.skipped_updates = 0
+        self.done = self.saved = self.tasks_drawn = self.flat_updates = self.skipped_updates = 0
 
         train_args = with_split(config.env, config.env_args, "train")
         self.collector = stack.enter_context(closing(self._collector(train_args, config.rollout)))
-        self.eval_config = _eval_config(config)
+        self.eval_config = _eval_config(config, self.collector.env.metadata.get("splits") or {})
         self.eval_collector = None
         if config.eval.episodes:
             try:
@@ -76,6 +78,8 @@ class _Run:
                 raise InputError(
                     f"{error} Set eval.split, or train without evaluation: --eval.episodes 0"
                 ) from error
+            if self.eval_config.env_args == train_args:
+                display.say("Note: evaluation is on the training tasks. eval.split or eval.data sets others.")
 
         stack.enter_context(closing(folder))
         if config.model == "scratch":
@@ -87,6 +91,9 @@ class _Run:
         self.sampler = TorchSampler(self.policy)
         self.learner = Learner(self.policy, config.learner, config.sampling.temperature)
         self.agent = self.algorithm.agent(ModelAgent(self.sampler, self.encoder, config.sampling))
+        scorer = Scorer(self.policy, config.sampling.temperature, config.learner.micro_batch_tokens)
+        self.run = Run(config, self.collector.env, self.encoder, scorer, display.say)
+        self.algorithm.start(self.run)
         self._claim_folder()
         self.origin = self._origin()
         self._restore()
@@ -119,23 +126,22 @@ class _Run:
 
     def _update(self, update: int, poll: Callable[[], None]) -> None:
         config, started = self.config, time.monotonic()
-        count = config.rollout.tasks
-        fresh = training_tasks(self.collector.env, config.seed, (update - 1) * count, count)
-        tasks = self.algorithm.choose_tasks(fresh)
-        groups = self.collector.collect(
-            self.agent, tasks, config.rollout.group_size, self._watch("rollouts", poll)
-        )
+        self.run.update, self.run.metrics, self.run.scorer.poll = update, {}, poll
+        groups, drawn = self._collect(poll)
         metrics = _rollout_metrics(groups, config.rollout.max_error_rate)
         metrics["rollout_seconds"] = time.monotonic() - started
 
         self.sampler.sync(self.done)  # frees the cache while the learner needs the memory
         metrics["lr"] = learning_rate(config.learner, update, config.updates)
-        metrics |= self.learner.update(
-            self.algorithm.samples(groups), metrics["lr"], f"{config.seed}/{update}", poll
-        )
+        credit_started = time.monotonic()
+        samples = self.algorithm.samples(groups)
+        metrics["credit_seconds"] = time.monotonic() - credit_started
+        metrics |= self.learner.update(samples, metrics["lr"], f"{config.seed}/{update}", poll)
+        self.run.scorer.poll = lambda: None  # the weights have changed, so the update must finish
         self.algorithm.after_update(groups)
         self.sampler.sync(update)
-        self.done = update
+        self.done, self.tasks_drawn = update, drawn
+        metrics |= self.run.metrics
 
         if config.save.trajectories_every and update % config.save.trajectories_every == 0:
             write_groups(self.folder.trajectories(update), groups)
@@ -143,6 +149,19 @@ class _Run:
         self.folder.log(update, metrics)
         self.display.update(update, config.updates, metrics)
         self._warn(metrics)
+
+    def _collect(self, poll: Callable[[], None]) -> tuple[list[Group], int]:
+        """The update's groups, and how many tasks the run has then drawn."""
+        config, drawn = self.config, self.tasks_drawn
+        groups: list[Group] = []
+        while count := self.algorithm.more_tasks(groups) if groups else config.rollout.tasks:
+            fresh = training_tasks(self.collector.env, config.seed, drawn, count)
+            drawn += count
+            tasks, watch = self.algorithm.choose_tasks(fresh), self._watch("rollouts", poll)
+            if not tasks:
+                raise InputError(f"{config.algorithm.name} chose no tasks for update {self.run.update}.")
+            groups += self.collector.collect(self.agent, tasks, config.rollout.group_size, watch)
+        return groups, drawn
 
     def _warn(self, metrics: dict[str, float]) -> None:
         self.skipped_updates = self.skipped_updates + 1 if metrics.get("skipped_steps") else 0
@@ -222,6 +241,7 @@ class _Run:
             self.learner.optimizer.load_state(checkpoint.learner)
             self.algorithm.load_state(checkpoint.algorithm)
             self.done = self.saved = checkpoint.update
+            self.tasks_drawn = checkpoint.tasks_drawn or self.done * self.config.rollout.tasks
             self.sampler.sync(self.done)
             self.display.say(f"Resuming after update {self.done}.")
         write_atomic(self.folder.config, to_toml(self.config))
@@ -230,7 +250,11 @@ class _Run:
     def _checkpoint(self) -> None:
         if self.saved != self.done or not self.folder.checkpoints.exists():
             checkpoint = checkpoints.Checkpoint(
-                self.done, self.learner.optimizer.state(), self.algorithm.state(), self.origin
+                self.done,
+                self.learner.optimizer.state(),
+                self.algorithm.state(),
+                self.origin,
+                self.tasks_drawn,
             )
             checkpoints.save(self.folder.checkpoints, checkpoint, self.config.save.keep_checkpoints)
             self.saved = self.done
@@ -244,8 +268,12 @@ class _Run:
                 model_settings.write(staging, config.model, config.chat, config.sampling)
 
 
-def _eval_config(config: TrainConfig) -> EvalConfig:
+def _eval_config(config: TrainConfig, splits: dict[str, str]) -> EvalConfig:
     args = {key: value for key, value in config.env_args.items() if key != "split"}
+    if config.eval.data:
+        args["data"] = config.eval.data
+    elif "validation" in splits:
+        args["split"] = splits["validation"]
     if config.eval.split:
         args["split"] = config.eval.split
     return EvalConfig(
@@ -270,9 +298,10 @@ def _rollout_metrics(groups: list[Group], max_error_rate: float) -> dict[str, fl
     scored = [each for each in played if not each.error]
     refuse_if_no_prompt_fits(scored)
     steps = [step for each in scored for step in each.steps]
+    unaided = [each for each in scored if not each.task.hint] or scored
     return {
-        "success_rate": fmean(each.success for each in scored),
-        "reward": fmean(each.reward for each in scored),
+        "success_rate": fmean(each.success for each in unaided),
+        "reward": fmean(each.reward for each in unaided),
         "episode_steps": len(steps) / len(scored),
         "reply_tokens": fmean(len(step.ids) for step in steps),
         "invalid_share": fmean(not step.valid for step in steps),
@@ -281,6 +310,7 @@ def _rollout_metrics(groups: list[Group], max_error_rate: float) -> dict[str, fl
         ),
         "context_full": sum(each.ending == "context_full" for each in scored),
         "errors": len(errors),
+        "grader_timeouts": sum(each.grader_timed_out for each in scored),
     }
 
 

@@ -19,7 +19,7 @@ def write_groups(path: Path, groups: list[Group]) -> None:
         {
             "format": TRAJECTORY_FORMAT,
             **vars(group.task),
-            "trajectories": list(map(_store, group.trajectories)),
+            "trajectories": list(map(to_plain, group.trajectories)),
         }
         for group in groups
     ]
@@ -33,14 +33,15 @@ def read_groups(path: str | Path) -> list[Group]:
     try:
         for line in map(json.loads, gzip.decompress(Path(path).read_bytes()).splitlines()):
             check_format(Path(path), line["format"], TRAJECTORY_FORMAT)
-            task = Task(line["task_id"], line["seed"])
-            groups.append(Group(task, [_restore(task, stored) for stored in line["trajectories"]]))
+            task = Task(line["task_id"], line["seed"], line.get("hint", ""))
+            groups.append(Group(task, [from_plain(task, stored) for stored in line["trajectories"]]))
     except (OSError, EOFError, zlib.error, json.JSONDecodeError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not a whole trajectory file: {error!r}") from error
     return groups
 
 
-def _store(trajectory: Trajectory) -> dict[str, Any]:
+def to_plain(trajectory: Trajectory) -> dict[str, Any]:
+    """A rollout, less its task, as values that JSON can hold."""
     steps = []
     before: Tokens = ()
     for step in trajectory.steps:
@@ -52,7 +53,7 @@ def _store(trajectory: Trajectory) -> dict[str, Any]:
     return {**{key: value for key, value in vars(trajectory).items() if key != "task"}, "steps": steps}
 
 
-def _restore(task: Task, stored: dict[str, Any]) -> Trajectory:
+def from_plain(task: Task, stored: dict[str, Any]) -> Trajectory:
     steps = []
     before: Tokens = ()
     for values in stored["steps"]:

@@ -20,7 +20,7 @@ class Chat(gym.Wrapper[list[Message], str, Any, Any], gym.utils.RecordConstructo
 
     Args:
         env: An environment whose observations have `task` and `text`.
-        template: "default", "compact", the path of a TOML file, or a `Template`.
+        template: "default", "compact", "boxed", the path of a TOML file, or a `Template`.
         history: "full" for a conversation that only grows, a number k for one user message
             with the last k steps, or "none" for 0.
         reasoning: Whether the prompt asks for `<think>...</think>` first.
@@ -67,12 +67,14 @@ class Chat(gym.Wrapper[list[Message], str, Any, Any], gym.utils.RecordConstructo
         self._past_media: list[list[Part]] = []
         self._messages: list[Message] = []
 
-    def format_reply(self, action: str) -> str:
-        """The plainest reply that performs the command `action`."""
-        if not self._tagged:
-            return action
+    def format_reply(self, action: str, reasoning: str = "") -> str:
+        """The plainest reply that performs the command `action`, after any `reasoning`."""
+        thought = f"<think>{reasoning}</think>" if reasoning else ""
         has_own_tag = self._own_tags and action and parse_tagged(action, self._own_tags).command == action
-        return action if has_own_tag else f"<action>{action}</action>"
+        if has_own_tag or not self._tagged:
+            return thought + action
+        tag = self._own_tags[0] if len(self._own_tags) == 1 else "action"
+        return f"{thought}<{tag}>{action}</{tag}>"
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

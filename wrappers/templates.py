@@ -189,4 +189,9 @@ _COMPACT = Template(
     reply_format="bare",
 )
 
-BUILT_IN = {"default": _DEFAULT, "compact": _COMPACT}
+# Mathematics models are trained to box their answer, and the grader finds it in the whole reply.
+_BOXED = Template(
+    prompt="{{ task }}\n\nWork step by step, and put the final answer in \\boxed{}.", reply_format="bare"
+)
+
+BUILT_IN = {"default": _DEFAULT, "compact": _COMPACT, "boxed": _BOXED}

@@ -3,8 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import numbers
-import re
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -18,14 +16,13 @@ from agentgym.household.expert import Expert
 from agentgym.household.game import Game
 from agentgym.household.generator import SPLITS, generate
 from agentgym.spaces import UnicodeText, text_tuple
+from agentgym.tasks import FRESH_TASKS, chosen_task, listed_ids, task_number, whole_number
 
 Observation = dict[str, Any]
 
 # Raise this when a task id comes to mean another game, so that evaluation files show it.
 GENERATOR_VERSION = 1
-LISTED_TASKS = 1000
 _HASHED_TASKS = 8
-_FRESH_TASKS = 2**48
 
 
 @dataclasses.dataclass
@@ -45,14 +42,12 @@ class RoomEnv(gymnasium.Env[Observation, str], ABC):
     metadata: dict[str, Any] = {"render_modes": ["ansi"], "render_fps": 1, "instant": True}  # noqa: RUF012
 
     def __init__(self, max_steps: int, translate: bool, render_mode: str | None) -> None:
-        if isinstance(max_steps, bool) or not isinstance(max_steps, numbers.Integral) or max_steps < 1:
-            raise InputError(f"max_steps must be a whole number of at least 1, not {max_steps!r}.")
+        self.max_steps: int = whole_number("max_steps", max_steps)
         if not isinstance(translate, bool):
             raise InputError(f"translate must be True or False, not {translate!r}.")
         if render_mode not in (None, "ansi"):
             raise unknown("render_mode", render_mode, ["ansi"])
         self.metadata = dict(self.metadata)  # vector environments write to it
-        self.max_steps: int = int(max_steps)
         self.translate: bool = translate
         self.render_mode = render_mode
         self.action_space = UnicodeText()
@@ -80,16 +75,11 @@ class RoomEnv(gymnasium.Env[Observation, str], ABC):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        for name in options or {}:
-            if name != "task_id":
-                raise unknown("reset option", name, ["task_id"])
-        task_id = (options or {}).get("task_id")
+        task_id = chosen_task(options)
         if task_id is None:
             task_id = self._draw_task()
-        elif not isinstance(task_id, str):
-            raise InputError(f"A task id is a string such as {self.task_ids[0]!r}, not {task_id!r}.")
         self._started = None  # a reset that fails must not leave the last episode playable
-        self._started = _Episode(str(task_id), *self._start(task_id))
+        self._started = _Episode(task_id, *self._start(task_id))
         return self._observe(self._started, None)
 
     def step(self, action: str) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
@@ -185,7 +175,7 @@ class HouseholdEnv(RoomEnv):
 
     @property
     def task_ids(self) -> list[str]:
-        return [f"{self.split}/{number}" for number in range(LISTED_TASKS)]
+        return listed_ids(self.split)
 
     def data_hash(self) -> str:
         games = [dataclasses.astuple(generate(self.split, number)) for number in range(_HASHED_TASKS)]
@@ -194,15 +184,8 @@ class HouseholdEnv(RoomEnv):
         return hashlib.sha256(content.encode()).hexdigest()
 
     def _draw_task(self) -> str:
-        return f"{self.split}/{self.np_random.integers(_FRESH_TASKS)}"
+        return f"{self.split}/{self.np_random.integers(FRESH_TASKS)}"
 
     def _start(self, task_id: str) -> tuple[Game, Engine]:
-        split, _, number = task_id.partition("/")
-        if split != self.split and split in SPLITS:
-            raise InputError(f"Task {task_id!r} is not in the split {self.split!r}. Pass split={split!r}.")
-        if split != self.split or not re.fullmatch(r"0|[1-9][0-9]{0,999}", number):
-            digits = re.search(r"[1-9][0-9]{0,17}", task_id)
-            nearest = f"{self.split}/{digits[0] if digits else 0}"
-            raise InputError(f"Unknown task id {task_id!r}. Did you mean {nearest!r}?")
-        game = generate(split, int(number))
+        game = generate(self.split, task_number(task_id, self.split, SPLITS))
         return game, FastEngine(game)

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+import torch
+from torch import Tensor
 from tyro.conf import Suppress
 
 from trainers.agents import ModelAgent
+from trainers.algorithms.run import Run
 from trainers.collector import Agent
 from trainers.packing import PerToken, Sample
 from trainers.records import Group, Task, Trajectory
 from trainers.settings import Section
 
-Aggregation = Literal["trajectory", "step", "token"]
+Aggregation = Literal["trajectory", "step", "token", "constant"]
 
 EPSILON = 1e-6
 
@@ -23,9 +26,14 @@ class Algorithm(Section):
 
     name: Suppress[str] = ""
     aggregation: Aggregation = "trajectory"
-    """What counts equally in the loss: each rollout's tokens, each rollout's steps, or all tokens."""
+    """The loss is a mean over each rollout's tokens, its steps or all tokens, or a sum over a constant."""
 
     compares_rollouts: ClassVar[bool] = True
+    defaults: ClassVar[dict[str, Any]] = {}  # for settings outside this section, such as the clip
+
+    def start(self, run: Run) -> None:
+        """Called once, before `load_state` and the first update."""
+        self.run = run
 
     def advantages(self, rollouts: list[Trajectory]) -> Sequence[Sequence[PerToken]]:
         """For the surviving rollouts of one task, the advantage of each of their steps."""
@@ -33,15 +41,18 @@ class Algorithm(Section):
 
     def samples(self, groups: list[Group]) -> list[Sample]:
         """The learner's input. It must change no state, as the update may yet be abandoned."""
-        rollouts = [rollout for group in groups for rollout in group.survivors]
-        advantages = [
-            each for group in groups if group.survivors for each in self.advantages(group.survivors)
-        ]
-        weights = token_weights(rollouts, self.aggregation)
+        played = [group.survivors for group in groups if group.survivors]
+        advantages = [each for rollouts in played for each in self.advantages(rollouts)]
+        return self.weigh([each for rollouts in played for each in rollouts], advantages)
+
+    def weigh(self, rollouts: list[Trajectory], advantages: Sequence[Sequence[PerToken]]) -> list[Sample]:
+        """Each step with its advantage, and the weight that `aggregation` gives it."""
+        constant = self.run.config.sampling.max_new_tokens if self.aggregation == "constant" else 1
+        weights = token_weights(rollouts, self.aggregation, constant)
         return [
-            Sample(*parts)
+            Sample(step, advantage, weight)
             for rollout, *per_step in zip(rollouts, advantages, weights, strict=True)
-            for parts in zip(rollout.steps, *per_step, strict=True)
+            for step, advantage, weight in zip(rollout.steps, *per_step, strict=True)
         ]
 
     def agent(self, policy: ModelAgent) -> Agent:
@@ -51,6 +62,10 @@ class Algorithm(Section):
     def choose_tasks(self, fresh: list[Task]) -> list[Task]:
         """The tasks of an update, given those that the environment offers next."""
         return fresh
+
+    def more_tasks(self, groups: list[Group]) -> int:
+        """How many more tasks to play before this update, given its groups so far."""
+        return 0
 
     def after_update(self, groups: list[Group]) -> None:
         """The place to change state."""
@@ -63,9 +78,22 @@ class Algorithm(Section):
         """Take back what `state` gave."""
 
 
-def token_weights(rollouts: list[Trajectory], aggregation: Aggregation) -> list[list[float]]:
-    """The weight of each token, step by step. Over all the rollouts they sum to 1."""
+def rewards_of(rollouts: Sequence[Trajectory]) -> Tensor:
+    return torch.tensor([each.reward for each in rollouts], dtype=torch.float64)
+
+
+def on_every_step(advantages: Tensor, rollouts: Sequence[Trajectory]) -> list[list[float]]:
+    """Give each rollout's one advantage to all of its steps."""
+    return [[value] * len(each.steps) for value, each in zip(advantages.tolist(), rollouts, strict=True)]
+
+
+def token_weights(
+    rollouts: list[Trajectory], aggregation: Aggregation, constant: int = 1
+) -> list[list[float]]:
+    """The weight of each token, step by step. Over all the rollouts they sum to 1, unless by a constant."""
     lengths = [[len(step.ids) for step in rollout.steps] for rollout in rollouts]
+    if aggregation == "constant":
+        return [[1 / (len(lengths) * constant)] * len(steps) for steps in lengths]
     if aggregation == "step":
         return [[1 / (len(lengths) * len(steps) * tokens) for tokens in steps] for steps in lengths]
     if aggregation == "trajectory":

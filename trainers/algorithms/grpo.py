@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from trainers.algorithms.base import EPSILON, Algorithm
+from trainers.algorithms.base import EPSILON, Algorithm, on_every_step, rewards_of
 from trainers.records import Trajectory
 
 
@@ -19,6 +19,11 @@ def group_advantages(rewards: Tensor, counts: Tensor | None = None) -> Tensor:
     return (rewards - population.mean()) / (std + EPSILON)
 
 
+def centred(rewards: Tensor) -> Tensor:
+    """R - mean, and exactly 0 when the rewards are equal."""
+    return torch.zeros_like(rewards) if rewards.std(correction=0) < EPSILON else rewards - rewards.mean()
+
+
 @dataclass
 class Grpo(Algorithm):
     """GRPO's settings."""
@@ -28,8 +33,5 @@ class Grpo(Algorithm):
 
     def advantages(self, rollouts: list[Trajectory]) -> list[list[float]]:
         lengths = torch.tensor([len(each.steps) for each in rollouts])
-        rewards = torch.tensor([each.reward for each in rollouts], dtype=torch.float64)
-        advantages = group_advantages(rewards, lengths if self.baseline_over == "steps" else None)
-        return [
-            [each] * len(rollout.steps) for each, rollout in zip(advantages.tolist(), rollouts, strict=True)
-        ]
+        counts = lengths if self.baseline_over == "steps" else None
+        return on_every_step(group_advantages(rewards_of(rollouts), counts), rollouts)

@@ -200,6 +200,23 @@ class SlotCache:
                 self._store.copy(slot, [other for other, _ in others], min(kept for _, kept in others), end)
         return logits if len(rows) == len(contexts) else logits[row_of]
 
+    def states(
+        self, sessions: Sequence[int], sequences: Sequence[Tokens], wanted: Sequence[Sequence[int]]
+    ) -> Tensor:
+        """The final hidden states at each sequence's `wanted` positions, in one pass."""
+        slots = [self._slot(session) for session in sessions]
+        self._store.reserve(1 + max(slots), max(map(len, sequences)))
+        runs, places, offset = [], [], 0
+        for slot, tokens, positions in zip(slots, sequences, wanted, strict=True):
+            start = min(reusable_prefix(self._tokens[slot], tokens), *positions)
+            self._tokens[slot] = tokens
+            runs.append((slot, start, len(tokens)))
+            places += [offset + position - start for position in positions]
+            offset += len(tokens) - start
+        with self._attention():
+            chosen = torch.tensor(places, device=self._policy.device)
+            return self._policy.states_at(chosen, **self._inputs(runs))
+
     def _slot(self, session: int) -> int:
         if session not in self._slot_of:
             slot = next(slot for slot in range(len(self._tokens) + 1) if slot not in self._tokens)
@@ -207,17 +224,21 @@ class SlotCache:
         return self._slot_of[session]
 
     def _run(self, runs: list[tuple[int, int, int]]) -> Tensor:
-        device = self._policy.device
-        one_pass = _Pass(self._store, runs, device)
-        ids = torch.tensor(
-            [[i for slot, start, _ in runs for i in self._tokens[slot][start:]]], device=device
-        )
-        last = torch.tensor([end - start for _, start, end in runs], device=device).cumsum(0) - 1
-        logits = self._policy.logits_at(
-            last, input_ids=ids, position_ids=one_pass.positions[None], use_cache=False, slot_pass=one_pass
-        )
-        self.windows |= one_pass.windows
+        inputs = self._inputs(runs)
+        last = torch.tensor([end - start for _, start, end in runs], device=self._policy.device).cumsum(0) - 1
+        logits = self._policy.logits_at(last, **inputs)
+        self.windows |= inputs["slot_pass"].windows
         return logits
+
+    def _inputs(self, runs: list[tuple[int, int, int]]) -> dict[str, Any]:
+        one_pass = _Pass(self._store, runs, self._policy.device)
+        ids = [token for slot, start, _ in runs for token in self._tokens[slot][start:]]
+        return {
+            "input_ids": torch.tensor([ids], device=self._policy.device),
+            "position_ids": one_pass.positions[None],
+            "use_cache": False,
+            "slot_pass": one_pass,
+        }
 
     @contextmanager
     def _attention(self) -> Iterator[None]:
@@ -273,11 +294,17 @@ class OwnCache:
 
 def choose_cache(policy: Policy) -> SequenceCache:
     """The fastest cache whose logits equal those of a plain forward pass."""
-    plain, slots, own = OwnCache(policy, keep=False), SlotCache(policy), OwnCache(policy, keep=True)
-    if _agrees(slots, plain, policy) and _shows_its_windows(policy, slots):
+    if slots := fitting_slot_cache(policy):
         return slots
     log.warning("This architecture is sampled one episode at a time, which is slower.")
+    plain, own = OwnCache(policy, keep=False), OwnCache(policy, keep=True)
     return own if _agrees(own, plain, policy) else plain
+
+
+def fitting_slot_cache(policy: Policy) -> SlotCache | None:
+    slots = SlotCache(policy)
+    fits = _agrees(slots, OwnCache(policy, keep=False), policy) and _shows_its_windows(policy, slots)
+    return slots if fits else None
 
 
 @torch.no_grad()

@@ -1,0 +1,44 @@
+"""Checks that every environment makes of its arguments and task ids."""
+
+import numbers
+import re
+from collections.abc import Collection
+from typing import Any
+
+from agentgym.errors import InputError, unknown
+
+LISTED_TASKS = 1000  # of an endless split
+FRESH_TASKS = 2**48
+
+
+def whole_number(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    return int(value)
+
+
+def chosen_task(options: dict[str, Any] | None) -> str | None:
+    """The task id in the options of `reset`, if they give one."""
+    for name in options or {}:
+        if name != "task_id":
+            raise unknown("reset option", name, ["task_id"])
+    task_id = (options or {}).get("task_id")
+    if task_id is not None and not isinstance(task_id, str):
+        raise InputError(f"A task id is a string, as in env.unwrapped.task_ids, not {task_id!r}.")
+    return None if task_id is None else str(task_id)
+
+
+def listed_ids(split: str) -> list[str]:
+    return [f"{split}/{number}" for number in range(LISTED_TASKS)]
+
+
+def task_number(task_id: str, split: str, splits: Collection[str]) -> int:
+    """The number in a generated task's id, "<split>/<number>"."""
+    named, _, number = task_id.partition("/")
+    if named != split and named in splits:
+        raise InputError(f"Task {task_id!r} is not in the split {split!r}. Pass split={named!r}.")
+    if named != split or not re.fullmatch(r"0|[1-9][0-9]{0,999}", number):
+        digits = re.search(r"[1-9][0-9]{0,17}", task_id)
+        nearest = f"{split}/{digits[0] if digits else 0}"
+        raise InputError(f"Unknown task id {task_id!r}. Did you mean {nearest!r}?")
+    return int(number)

@@ -1,0 +1,127 @@
+"""AVATAR (arXiv 2508.03100): off-policy GRPO, with replay by difficulty, position weights and hints."""
+
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainers.algorithms.base import Algorithm, rewards_of
+from trainers.algorithms.grpo import group_advantages
+from trainers.algorithms.run import Run
+from trainers.hints import HintSource
+from trainers.learner import kl_estimate
+from trainers.packing import PerToken, Sample
+from trainers.records import Group, Task, Trajectory
+from trainers.replay import ReplayBuffer
+from trainers.settings import Count, NonNegative, Share
+
+_MIN_REPLAY_STD = 0.1
+_MAX_REPLAY_ADVANTAGE = 5.0
+
+
+def tas_weights(length: int, strength: float) -> Tensor:
+    """w[t] = 1 + strength (2t / (L - 1) - 1)^2: a reply's start and end count for more."""
+    return 1 + strength * torch.linspace(-1, 1, length).square() if length > 1 else torch.ones(length)
+
+
+def replay_advantages(rewards: Tensor, baseline: float) -> Tensor:
+    """Stored rewards of one task, against its recent mean reward."""
+    std = rewards.std(correction=0).clamp(min=_MIN_REPLAY_STD)
+    return ((rewards - baseline) / std).clamp(-_MAX_REPLAY_ADVANTAGE, _MAX_REPLAY_ADVANTAGE)
+
+
+@dataclass
+class Avatar(Algorithm):
+    """AVATAR's settings."""
+
+    shaping: NonNegative = 0.3
+    """Lambda of the position weights. 0 turns them off."""
+    replay: NonNegative = 0.5
+    """Alpha, the weight of the replayed half of the objective. 0 turns replay off."""
+    buffer_size: Count = 10_000
+    """The most rollouts that are stored."""
+    retry_share: Share = 0.25
+    """Share of the fresh groups that retry Hard tasks."""
+    hints: str = "environment"
+    """none, environment, a file with task_id and hint, or model:NAME_OR_DIR."""
+    hint_url: str = ""
+    """An OpenAI-compatible endpoint that serves that model. By default it is loaded here."""
+    hint_visits: Count = 3
+    """A hint needs a task that was Hard on this many visits running,"""
+    hint_accuracy: Share = 0.1
+    """whose mean success is under this,"""
+    hint_kl: NonNegative = 0.01
+    """and on whose last rollouts the policy has moved by less than this."""
+
+    def start(self, run: Run) -> None:
+        super().start(run)
+        self._buffer = ReplayBuffer(self.buffer_size)
+        self._hints = HintSource(self.hints, self.hint_url, run)
+
+    def choose_tasks(self, fresh: list[Task]) -> list[Task]:
+        if not (self.replay or self._hints.enabled):
+            return fresh
+        # Whole groups only, so a share that does not divide evenly is made up over the updates.
+        per_update, update = self.retry_share * len(fresh), self.run.update
+        count = int(per_update * update) - int(per_update * (update - 1))
+        coming = {task.task_id for task in fresh[: len(fresh) - count]}
+        hard = [each for each in self._buffer.to_retry(self.hint_visits + 1) if each not in coming][:count]
+        kept = len(fresh) - len(hard)
+        # A retry takes the seed of the task that it displaces, or it would draw the same rollouts again.
+        tasks = fresh[:kept] + [Task(each, task.seed) for each, task in zip(hard, fresh[kept:], strict=True)]
+        tasks = [
+            replace(task, hint=self._hints.hint(task)) if self._is_stuck(task) else task for task in tasks
+        ]
+        self.run.metrics |= {"retried_groups": len(hard), "hinted_groups": sum(bool(t.hint) for t in tasks)}
+        return tasks
+
+    def advantages(self, rollouts: list[Trajectory]) -> list[list[PerToken]]:
+        return self._shaped(group_advantages(rewards_of(rollouts)), rollouts)
+
+    def samples(self, groups: list[Group]) -> list[Sample]:
+        rollouts, advantages = [], []
+        if self.replay:
+            size, rng = self.run.config.rollout.group_size, self.run.rng("replay")
+            for stored, baseline in self._buffer.draw(groups, size, rng):
+                rollouts += stored
+                advantages += self._shaped(replay_advantages(rewards_of(stored), baseline), stored)
+        self.run.metrics["replayed_rollouts"] = len(rollouts)
+        replayed = self.weigh(rollouts, advantages)
+        return super().samples(groups) + [
+            replace(each, weight=self.replay * each.weight, replayed=True) for each in replayed
+        ]
+
+    def after_update(self, groups: list[Group]) -> None:
+        if self.replay or self._hints.enabled:
+            self._buffer.add(groups)
+            self.run.metrics |= {f"buffer_{tier}": count for tier, count in self._buffer.sizes().items()}
+        if hinted := [each.success for group in groups if group.task.hint for each in group.survivors]:
+            self.run.metrics["hinted_success_rate"] = fmean(hinted)
+
+    def state(self) -> dict[str, Any]:
+        return {**self._buffer.state(), "hints": self._hints.written}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self._buffer.load_state(state)
+        self._hints.written = state["hints"]
+
+    def _shaped(self, advantages: Tensor, rollouts: list[Trajectory]) -> list[list[PerToken]]:
+        return [
+            [value * tas_weights(len(step.ids), self.shaping) if value else 0.0 for step in each.steps]
+            for value, each in zip(advantages.tolist(), rollouts, strict=True)
+        ]
+
+    def _is_stuck(self, task: Task) -> bool:
+        history = self._buffer.histories.get(task.task_id)
+        if not (self._hints.enabled and history and history.hard_visits >= self.hint_visits):
+            return False
+        if history.accuracy >= self.hint_accuracy:
+            return False
+        latest = self._buffer.latest(task.task_id, self.run.config.rollout.group_size)
+        steps = [step for each in latest for step in each.steps]
+        behaviour = torch.tensor([value for step in steps for value in step.logprobs or ()])
+        divergence = kl_estimate(behaviour, torch.cat(self.run.scorer.logprobs(steps))).mean().item()
+        self.run.metrics["stuck_kl"] = min(divergence, self.run.metrics.get("stuck_kl", divergence))
+        return divergence < self.hint_kl

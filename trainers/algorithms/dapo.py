@@ -1,0 +1,60 @@
+"""DAPO (arXiv 2503.14476): flat groups are replaced, the upper clip is wider, and long replies pay."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from trainers.algorithms.base import Aggregation, Algorithm, on_every_step, rewards_of
+from trainers.algorithms.grpo import centred, group_advantages
+from trainers.packing import Sample
+from trainers.records import Group, Trajectory
+from trainers.settings import Count, NonNegative, Share
+
+
+def overlong_penalty(lengths: Tensor, limit: int, share: float) -> Tensor:
+    """0 until the last `share` of the limit, then rising in a line to 1 at the limit."""
+    if share == 0:
+        return torch.zeros_like(lengths)
+    return ((lengths - limit * (1 - share)) / (limit * share)).clamp(0, 1)
+
+
+@dataclass
+class Dapo(Algorithm):
+    """DAPO's settings."""
+
+    aggregation: Aggregation = "token"
+    """What counts equally in the loss."""
+    max_draws: Count = 3
+    """An update plays at most this many times rollout.tasks, in search of groups that are not flat."""
+    overlong_share: Share = 0.2
+    """A rollout pays once its longest reply enters this last share of sampling.max_new_tokens."""
+    overlong_penalty: NonNegative = 1.0
+    """What it pays at the limit."""
+
+    defaults: ClassVar[dict[str, Any]] = {"learner": {"clip_high": 0.28}}
+
+    def more_tasks(self, groups: list[Group]) -> int:
+        wanted, found = self.run.config.rollout.tasks, len(_mixed(groups))
+        # Ask for as many as the share of useful groups so far says it will take.
+        needed = -(-(wanted - found) * len(groups) // max(found, 1))
+        return max(0, min(needed, self.max_draws * wanted - len(groups)))
+
+    def samples(self, groups: list[Group]) -> list[Sample]:
+        kept = _mixed(groups)[: self.run.config.rollout.tasks]
+        self.run.metrics |= {"groups_played": len(groups), "groups_kept": len(kept)}
+        # With none kept, one flat group still lets the learner check the sampler.
+        flat = next(group.survivors for group in groups if group.survivors)
+        return super().samples(kept) or self.weigh(flat, on_every_step(torch.zeros(len(flat)), flat))
+
+    def advantages(self, rollouts: list[Trajectory]) -> list[list[float]]:
+        longest = torch.tensor([max(len(step.ids) for step in each.steps) for each in rollouts]).double()
+        excess = overlong_penalty(longest, self.run.config.sampling.max_new_tokens, self.overlong_share)
+        return on_every_step(
+            group_advantages(rewards_of(rollouts) - self.overlong_penalty * excess), rollouts
+        )
+
+
+def _mixed(groups: list[Group]) -> list[Group]:
+    return [group for group in groups if group.survivors and centred(rewards_of(group.survivors)).any()]

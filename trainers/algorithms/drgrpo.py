@@ -1,0 +1,18 @@
+"""Dr.GRPO (arXiv 2503.20783): GRPO with neither the deviation nor the rollout's length as a divisor."""
+
+from dataclasses import dataclass
+
+from trainers.algorithms.base import Aggregation, Algorithm, on_every_step, rewards_of
+from trainers.algorithms.grpo import centred
+from trainers.records import Trajectory
+
+
+@dataclass
+class DrGrpo(Algorithm):
+    """Dr.GRPO's settings."""
+
+    aggregation: Aggregation = "constant"
+    """With constant, each rollout's token sum is divided by sampling.max_new_tokens."""
+
+    def advantages(self, rollouts: list[Trajectory]) -> list[list[float]]:
+        return on_every_step(centred(rewards_of(rollouts)), rollouts)

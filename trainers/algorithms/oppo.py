@@ -1,0 +1,149 @@
+"""OPPO (arXiv 2605.21851): each token is evidence of success, and earns what it moves the belief."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from agentgym.errors import InputError
+from trainers import models
+from trainers.algorithms.base import EPSILON, Algorithm, rewards_of
+from trainers.algorithms.grpo import group_advantages
+from trainers.algorithms.run import Run, from_other_tasks
+from trainers.environments import env_attribute
+from trainers.packing import Sample
+from trainers.records import Group, Trajectory
+from trainers.settings import Positive, Share
+
+_SATURATED = 0.01
+
+
+def beliefs(evidence: Tensor, prior: float, clip: float, decay: float = 0.0) -> Tensor:
+    """V[0] to V[T]. With `decay`, that share of the evidence so far is forgotten at each token."""
+    clipped = torch.cat([evidence.new_zeros(1), evidence.clamp(-clip, clip)])
+    if decay:
+        totals = clipped.new_tensor(list(accumulate(clipped.tolist(), lambda sum, e: (1 - decay) * sum + e)))
+    else:
+        totals = clipped.cumsum(0)
+    return torch.sigmoid(math.log(prior / (1 - prior)) + totals)
+
+
+def belief_steps(evidence: Tensor, prior: float, clip: float, decay: float = 0.0) -> Tensor:
+    """a[t] = V[t + 1] - V[t], before anchoring."""
+    return beliefs(evidence, prior, clip, decay).diff()
+
+
+def anchor(steps: Tensor, advantage: Tensor) -> Tensor:
+    """The size is the evidence's, and the direction the outcome's."""
+    return advantage.sign() * steps.abs()
+
+
+def normalise(credits: Sequence[Tensor], how: Literal["rms", "zscore"]) -> list[Tensor]:
+    """Scale one group's credits, which have a tensor for each rollout."""
+    flat = torch.cat(list(credits))
+    if how == "zscore":
+        flat = flat - flat.mean()
+    size = flat.square().mean().sqrt()
+    scaled = torch.zeros_like(flat) if size < EPSILON else flat / size
+    return list(scaled.split([len(each) for each in credits]))
+
+
+@dataclass
+class Oppo(Algorithm):
+    """OPPO's settings."""
+
+    teacher: str = ""
+    """A frozen model with the policy's tokenizer, as the oracle. By default the policy is its own."""
+    clip: Positive = 3.0
+    """The most evidence that one token can give, in nats."""
+    decay: Share = 0.0
+    """Share of the evidence so far that is forgotten at each token, for long replies."""
+    anchoring: bool = True
+    """Take each token's sign from the rollout's advantage."""
+    tracking: bool = True
+    """Credit a token with its change to the belief. Off, with its evidence alone."""
+    normalisation: Literal["rms", "zscore"] = "rms"
+    """zscore also centres the group's tokens, which flips some signs."""
+    shuffle_blocks: bool = False
+    """A control: the oracle sees another task's answer."""
+
+    def start(self, run: Run) -> None:
+        super().start(run)
+        env_attribute(run.env, "reference", "oppo")
+        self._oracle, self._fingerprint = run.scorer, ""
+        if self.teacher:
+            teacher = models.load_policy(self.teacher, run.config.hardware)
+            if teacher.tokenizer.get_vocab() != run.scorer.policy.tokenizer.get_vocab():
+                raise InputError(f"algorithm.teacher {self.teacher!r} must have the policy's tokenizer.")
+            self._oracle, self._fingerprint = run.scorer.for_model(teacher), models.fingerprint(teacher)
+
+    def samples(self, groups: list[Group]) -> list[Sample]:
+        played = [group.survivors for group in groups if group.survivors]
+        outcomes = [group_advantages(rewards_of(rollouts)) for rollouts in played]
+        # Anchoring gives a rollout with no advantage no credit, whatever its evidence.
+        wanted = [
+            [each for each, value in zip(rollouts, values, strict=True) if value or not self.anchoring]
+            for rollouts, values in zip(played, outcomes, strict=True)
+        ]
+        evidence = self._evidence(
+            [each if len(rollouts) > 1 else [] for each, rollouts in zip(wanted, played, strict=True)]
+        )
+        advantages, tracks = [], []
+        for rollouts, values in zip(played, outcomes, strict=True):
+            prior = (sum(each.success for each in rollouts) + 1) / (len(rollouts) + 2)
+            lengths = [[len(step.ids) for step in each.steps] for each in rollouts]
+            credits = []
+            for rollout, value, counts in zip(rollouts, values, lengths, strict=True):
+                own = evidence.get(id(rollout), value.new_zeros(sum(counts)))
+                track = beliefs(own, prior, self.clip, self.decay)
+                tracks += [track[:-1]] if id(rollout) in evidence else []
+                steps = track.diff() if self.tracking else own.clamp(-self.clip, self.clip)
+                # Rewards that are not finite must reach the learner, which then skips the update.
+                credits.append((anchor(steps, value) if self.anchoring else steps) + 0 * value)
+            scaled = normalise(credits, self.normalisation)
+            advantages += [each.split(counts) for each, counts in zip(scaled, lengths, strict=True)]
+        if tracks:
+            belief = torch.cat(tracks)
+            self.run.metrics |= {
+                "evidence_mean": torch.cat(list(evidence.values())).mean().item(),
+                "saturated_share": (torch.minimum(belief, 1 - belief) < _SATURATED).double().mean().item(),
+            }
+        return self.weigh([each for rollouts in played for each in rollouts], advantages)
+
+    def state(self) -> dict[str, Any]:
+        return {"teacher": self._fingerprint}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        if state["teacher"] != self._fingerprint:
+            raise InputError(f"The teacher {self.teacher!r} has changed, so the run cannot be resumed.")
+
+    def _evidence(self, groups: list[list[Trajectory]]) -> dict[int, Tensor]:
+        """By rollout, how much likelier the answer makes each sampled token."""
+        run, oracle = self.run, self._oracle
+        answers = [run.privileged(group[0].task, "reference") if group else "" for group in groups]
+        if self.shuffle_blocks:
+            answers = from_other_tasks(answers)
+        shown = [
+            (each, answer) for group, answer in zip(groups, answers, strict=True) for each in group if answer
+        ]
+        pairs = [
+            pair
+            for rollout, answer in shown
+            for pair in zip(rollout.steps, run.from_the_start(rollout, "answer", answer), strict=True)
+        ]
+        fitting = [(step, informed) for step, informed in pairs if oracle.fits(informed)]
+        steps = [step for step, _ in fitting]
+        plain = oracle.logprobs(steps) if self.teacher else oracle.as_sampled(steps)
+        scored = zip(steps, oracle.logprobs([informed for _, informed in fitting]), plain, strict=True)
+        by_step = {id(step): informed - own for step, informed, own in scored}
+        run.metrics |= {"teacher_steps": len(fitting), "teacher_too_long": len(pairs) - len(fitting)}
+        return {
+            id(rollout): torch.cat(
+                [by_step.get(id(s), torch.zeros(len(s.ids)).double()) for s in rollout.steps]
+            )
+            for rollout, _ in shown
+        }

@@ -1,0 +1,54 @@
+"""What an algorithm may consult while it trains."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from trainers.encoding import Block, Encoder
+from trainers.environments import env_attribute
+from trainers.records import Step, Task, Trajectory
+from trainers.scorer import Scorer
+from wrappers import Chat
+
+if TYPE_CHECKING:
+    from trainers.config import TrainConfig
+
+
+@dataclass
+class Run:
+    config: "TrainConfig"
+    env: Chat  # a spare one, which plays no episode
+    encoder: Encoder
+    scorer: Scorer
+    say: Callable[[str], None] = print
+    update: int = 1  # the one in progress
+    metrics: dict[str, float] = field(default_factory=dict)  # added to the update's row
+
+    def rng(self, purpose: str) -> random.Random:
+        """Draws that follow from the seed and the update, so that a resumed run repeats them."""
+        return random.Random(f"{purpose}/{self.config.seed}/{self.update}")
+
+    def privileged(self, task: Task, method: str) -> str:
+        """What the environment's `reference` or `hint` gives for a task."""
+        self.env.reset(seed=task.seed, options={"task_id": task.task_id})
+        return str(env_attribute(self.env, method, self.config.algorithm.name)())
+
+    def before_reply(self, step: Step, kind: Block, text: str) -> Step:
+        """The step as if a block had come just before its reply."""
+        return replace(step, context=self.encoder.with_block(step.context, kind, text))
+
+    def from_the_start(self, rollout: Trajectory, kind: Block, text: str) -> list[Step]:
+        """The rollout's steps as if a block had been in the prompt all along."""
+        if not self.env.append_only:
+            return [self.before_reply(step, kind, text) for step in rollout.steps]
+        first = rollout.steps[0].context
+        opening = self.encoder.with_block(first, kind, text)
+        return [replace(step, context=opening + step.context[len(first) :]) for step in rollout.steps]
+
+
+def from_other_tasks(blocks: list[str]) -> list[str]:
+    """Each block is replaced by the next one, for a control. A block with no other to take is dropped."""
+    present = [block for block in blocks if block]
+    others = iter(present[1:] + present[:1] if len(present) > 1 else [""])
+    return [next(others) if block else "" for block in blocks]

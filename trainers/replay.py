@@ -1,0 +1,167 @@
+"""Stored rollouts, in tiers by how hard their tasks have lately been."""
+
+import json
+import math
+import random
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import torch
+
+from trainers.records import Group, Task, Trajectory
+from trainers.trajectory_files import from_plain, to_plain
+
+TIERS = {"hard": 0.40, "medium": 0.35, "easy": 0.25}  # shares of the tasks, and of the capacity
+
+_WINDOW = 20
+
+
+@dataclass
+class History:
+    """A task's latest results without a hint."""
+
+    rewards: list[float] = field(default_factory=list)
+    successes: list[bool] = field(default_factory=list)
+    visits: int = 0
+    hard_visits: int = 0  # in a row, since the last hint
+
+    @property
+    def accuracy(self) -> float:
+        return fmean(self.successes)
+
+
+class _Entry(NamedTuple):
+    task_id: str
+    reward: float
+    packed: bytes  # compressed: as objects, an append-only rollout repeats its history at every step
+
+
+class ReplayBuffer:
+    def __init__(self, capacity: int) -> None:
+        self.histories: dict[str, History] = {}
+        self._capacity = capacity
+        self._entries: list[_Entry] = []  # oldest first
+
+    def tiers(self) -> dict[str, str]:
+        """Each task's tier, by the rank of its mean reward. Ties go by id."""
+        ranked = sorted(self.histories, key=lambda each: (fmean(self.histories[each].rewards), each))
+        hard, medium = TIERS["hard"] * len(ranked), (1 - TIERS["easy"]) * len(ranked)
+        return {
+            task_id: "hard" if rank < hard else "medium" if rank < medium else "easy"
+            for rank, task_id in enumerate(ranked)
+        }
+
+    def sizes(self) -> dict[str, int]:
+        tiers = self.tiers()
+        counts = Counter(tiers[entry.task_id] for entry in self._entries)
+        return {tier: counts[tier] for tier in TIERS}
+
+    def add(self, groups: Sequence[Group]) -> None:
+        visited = {}
+        for group in groups:
+            task, rollouts = group.task, _usable(group)
+            if not rollouts:
+                continue
+            history = (
+                self.histories[task.task_id] if task.hint else self.histories.get(task.task_id, History())
+            )
+            self.histories[task.task_id] = history
+            history.visits += 1
+            if task.hint:
+                history.hard_visits = 0
+            else:
+                history.rewards = (history.rewards + [each.reward for each in rollouts])[-_WINDOW:]
+                history.successes = (history.successes + [each.success for each in rollouts])[-_WINDOW:]
+                visited[task.task_id] = history
+            self._entries += [_Entry(task.task_id, each.reward, _pack(each)) for each in rollouts]
+        tiers = self.tiers()
+        for task_id, history in visited.items():
+            history.hard_visits = history.hard_visits + 1 if tiers[task_id] == "hard" else 0
+        self._evict(tiers)
+
+    def to_retry(self, visits_per_turn: int) -> list[str]:
+        """Hard tasks, in turns of several visits running, so that one can be seen to stay Hard."""
+
+        def priority(task_id: str) -> tuple[bool, int, int, float]:
+            history = self.histories[task_id]
+            turns, visits = divmod(history.visits, visits_per_turn)
+            return all(history.successes), turns, -visits, fmean(history.rewards)
+
+        return sorted((task_id for task_id, tier in self.tiers().items() if tier == "hard"), key=priority)
+
+    def latest(self, task_id: str, count: int) -> list[Trajectory]:
+        return [_unpack(entry) for entry in [e for e in self._entries if e.task_id == task_id][-count:]]
+
+    def draw(
+        self, fresh: Sequence[Group], size: int, rng: random.Random
+    ) -> list[tuple[list[Trajectory], float]]:
+        """As many stored groups as `fresh`, each with its task's mean reward, the fresh results included.
+
+        Tasks that were just played again come first. The others are drawn by the tiers' shares.
+        """
+        stored: dict[str, list[_Entry]] = {}
+        for entry in self._entries:
+            stored.setdefault(entry.task_id, []).append(entry)
+        chosen = {group.task.task_id: None for group in fresh if group.task.task_id in stored}
+        pools: dict[str, list[str]] = {tier: [] for tier in TIERS}
+        for task_id, tier in self.tiers().items():
+            if task_id not in chosen:
+                pools[tier].append(task_id)
+        while len(chosen) < len(fresh) and (left := [tier for tier in TIERS if pools[tier]]):
+            pool = pools[rng.choices(left, [TIERS[tier] for tier in left])[0]]
+            chosen[pool.pop(rng.randrange(len(pool)))] = None
+
+        drawn = []
+        for task_id in chosen:
+            # The best is always among them: a Hard task's one success is what replay is for.
+            *others, best = sorted(stored[task_id], key=lambda entry: entry.reward)
+            entries = [best, *rng.sample(others, min(size - 1, len(others)))]
+            played = [group for group in fresh if group.task.task_id == task_id and not group.task.hint]
+            rewards = self.histories[task_id].rewards + [e.reward for group in played for e in _usable(group)]
+            drawn.append((list(map(_unpack, entries)), fmean(rewards[-_WINDOW:])))
+        return drawn
+
+    def state(self) -> dict[str, Any]:
+        packed = bytearray(b"".join(entry.packed for entry in self._entries))
+        return {
+            "histories": {task_id: asdict(history) for task_id, history in self.histories.items()},
+            "entries": [[entry.task_id, entry.reward, len(entry.packed)] for entry in self._entries],
+            "rollouts": torch.frombuffer(packed, dtype=torch.uint8) if packed else torch.zeros(0).byte(),
+        }
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.histories = {task_id: History(**values) for task_id, values in state["histories"].items()}
+        parts = state["rollouts"].split([length for *_, length in state["entries"]])
+        self._entries = [
+            _Entry(task_id, reward, part.numpy().tobytes())
+            for (task_id, reward, _), part in zip(state["entries"], parts, strict=True)
+        ]
+
+    def _evict(self, tiers: dict[str, str]) -> None:
+        room = {tier: int(share * self._capacity) for tier, share in TIERS.items()}
+        room["hard"] += self._capacity - sum(room.values())
+        kept = []
+        for entry in reversed(self._entries):
+            room[tiers[entry.task_id]] -= 1
+            if room[tiers[entry.task_id]] >= 0:
+                kept.append(entry)
+        self._entries = kept[::-1]
+        present = {entry.task_id for entry in kept}
+        self.histories = {task_id: each for task_id, each in self.histories.items() if task_id in present}
+
+
+def _usable(group: Group) -> list[Trajectory]:
+    return [each for each in group.survivors if math.isfinite(each.reward)]
+
+
+def _pack(rollout: Trajectory) -> bytes:
+    return zlib.compress(json.dumps([vars(rollout.task), to_plain(rollout)]).encode(), 1)
+
+
+def _unpack(entry: _Entry) -> Trajectory:
+    task, rollout = json.loads(zlib.decompress(entry.packed))
+    return from_plain(Task(**task), rollout)
