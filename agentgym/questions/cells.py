@@ -1,0 +1,107 @@
+"""Rows, the names of their fields, and the text in their cells."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from agentgym.errors import InputError
+
+_QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")"""
+# Python writes ['a', 'b'] and numpy ['a' 'b'], which Python itself would read as ['ab'].
+_PRINTED_LIST = re.compile(rf"\[\s*+(?:{_QUOTED}\s*+,?\s*+)*+\]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Row(NamedTuple):
+    number: int  # from 1: the line of JSON Lines, the spreadsheet's row, or the position in a list
+    fields: dict[str, Any]
+
+
+class Numeral(str):
+    """A number's text, from a format that has numbers. It tells the index 2 from the option "2"."""
+
+    __slots__ = ()
+
+
+class DecimalComma(str):
+    """A cell such as 1,250 in a file with semicolons, where the comma may be a decimal point."""
+
+    __slots__ = ()
+
+
+def row_error(path: Path, number: int, cause: object) -> InputError:
+    return InputError(f"{path}, row {number}: {cause}")
+
+
+@lru_cache(maxsize=1024)
+def field_name(key: str) -> str:
+    """`answerKey`, `Answer Key` and `ANSWER-KEY` all become `answer_key`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key)
+    return re.sub(r"[\W_]+", "_", words).strip("_").lower()
+
+
+def named(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """`fields` under normalised names. Of two keys with one name, the one already so spelt wins."""
+    result: dict[str, Any] = {}
+    for key, value in fields.items():
+        name = field_name(key)
+        if name == key or name not in result:
+            result[name] = value
+    return result
+
+
+def is_blank(value: object) -> bool:
+    if isinstance(value, str):
+        return not value or value.isspace()
+    return value is None or value == [] or value == {}
+
+
+def first(fields: Mapping[str, Any], names: Iterable[str]) -> Any:
+    """The first of these fields that holds something, or None."""
+    for name in names:
+        if name in fields and not is_blank(fields[name]):
+            return fields[name]
+    return None
+
+
+def inner(fields: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """The fields of the object under `name`, if there is one."""
+    value = unpacked(fields.get(name))
+    return named(value) if isinstance(value, dict) else {}
+
+
+def text_of(value: object, what: str) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, list | dict):
+        raise InputError(f"the {what} is {'a list' if isinstance(value, list) else 'an object'}, not text.")
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    # JSON can spell half of a character, which no tokenizer accepts.
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def unpacked(value: Any) -> Any:
+    """The list or object that a cell spells out, as tables hold them. Anything else is returned as it is."""
+    if not isinstance(value, str) or (text := value.strip())[:1] not in ("[", "{"):
+        return value
+    try:
+        return json.loads(text, parse_int=Numeral, parse_float=Numeral)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        if _PRINTED_LIST.fullmatch(text):
+            return [_unquoted(item) for item in re.findall(_QUOTED, text)]
+        if text.startswith("{'") and isinstance(fields := ast.literal_eval(text), dict):
+            return {str(key): item for key, item in fields.items()}
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        pass
+    return value
+
+
+def _unquoted(literal: str) -> str:
+    """Undoes only the escapes of quotes and backslashes, so that a typed '\\frac' keeps its f."""
+    return re.sub(r"""\\([\\'"])""", r"\1", literal[1:-1])

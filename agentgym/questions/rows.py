@@ -1,0 +1,66 @@
+"""The one reader of tables, under question sets, corpora and hint files."""
+
+import os
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+from agentgym.errors import InputError
+from agentgym.questions import limits
+from agentgym.questions.cells import Row, row_error
+from agentgym.questions.delimited_rows import delimited_rows
+from agentgym.questions.json_rows import json_rows
+from agentgym.questions.parquet_rows import parquet_rows
+from agentgym.questions.streams import Lines, open_bytes
+
+__all__ = ["SUFFIXES", "Row", "read_rows", "row_error", "table_suffix"]
+
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".csv", ".tsv")
+_WORKBOOK = "Unpack it, or if it is a workbook, save the sheet as CSV."
+_OTHER_FORMATS = (
+    (0, b"PK\x03\x04", f"a zip archive. {_WORKBOOK}"),
+    (0, b"\xd0\xcf\x11\xe0", "an Excel workbook. Save the sheet as CSV."),
+    (257, b"ustar", "a tar archive. Unpack it with `tar -xf`."),
+    (0, b"\xfd7zXZ", "compressed with xz. Unpack it, or use gzip."),
+    (0, b"\x28\xb5\x2f\xfd", "compressed with zstd. Unpack it, or use gzip."),
+    (4, b"1AY&SY", "compressed with bzip2. Unpack it, or use gzip."),
+    (0, b"version https://git-lfs", "a Git LFS pointer. Fetch the data with `git lfs pull`."),
+)
+
+
+def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
+    """The rows of a JSON, JSON Lines, parquet, CSV or TSV file, which may be gzipped.
+
+    Field names are in lower case with underscores. A value is text, a bool, None, or a list or dict of
+    those: numbers stay as they were written. An entry of a JSON object that maps ids to plain values
+    has the fields `id` and `value`. Only a whole JSON document is held in memory.
+    """
+    path = Path(path)
+    with open_bytes(path) as stream:
+        start = stream.peek(512)
+        if start.startswith(b"PAR1"):
+            yield from parquet_rows(stream, path)
+            return
+        for offset, magic, description in _OTHER_FORMATS:
+            if start.startswith(magic, offset):
+                raise InputError(f"{path} is {description}")
+        lines = Lines(stream, path)
+        while (opening := lines.read(limits.ROW_SIZE + 1).lstrip("\ufeff")).isspace():
+            pass
+        suffix = table_suffix(path)
+        if not opening:
+            return
+        if suffix == ".parquet":
+            raise InputError(f"{path} is not a parquet file.")
+        if suffix in (".json", ".jsonl", ".ndjson") or (not suffix and opening.lstrip()[0] in "[{"):
+            yield from json_rows(opening, lines, named_as_lines=suffix in (".jsonl", ".ndjson"))
+        elif len(opening) > limits.ROW_SIZE:
+            raise lines.too_long()
+        else:
+            yield from delimited_rows(chain([opening], lines), lines.number, path)
+
+
+def table_suffix(path: Path) -> str:
+    """The one of `SUFFIXES` that the name ends in, before any `.gz`. Else nothing."""
+    suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".gzip")).suffix
+    return suffix if suffix in SUFFIXES else ""

@@ -1,0 +1,163 @@
+"""The questions of a file, a folder or a named set, read once for all the environments of a process."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from agentgym.errors import InputError, unknown
+from agentgym.questions import hub, limits
+from agentgym.questions.contents import Contents, read_questions
+from agentgym.questions.folders import Folder, read_folder, stem
+from agentgym.questions.layouts import Kind
+from agentgym.questions.passages import read_passages
+from agentgym.questions.records import Passage, Question, QuestionSet
+from agentgym.questions.splits import choose_split, hashed_split, roles_of
+
+_loading = threading.Lock()
+
+
+class _File(NamedTuple):
+    """A file as it is now. A cache keyed by this forgets a file that changes."""
+
+    path: Path
+    modified: int
+    size: int
+
+
+class _Source(NamedTuple):
+    files: tuple[_File, ...]
+    kind: Kind
+    label: str
+    set_name: str = ""
+
+
+def load_questions(data: str | os.PathLike[str], split: str | None, kind: Kind) -> QuestionSet:
+    """The tasks of one split of `data`: a file, a folder, or the name of a set on the Hugging Face hub."""
+    if kind not in ("search", "math"):
+        raise unknown("kind of question", kind, ("search", "math"))
+    if not isinstance(data, str | os.PathLike) or not os.fspath(data):
+        raise InputError(f"`data` must be a path or the name of a data set, not {data!r}.")
+    path = Path(os.path.abspath(os.path.expanduser(data)))
+    with _loading:
+        if os.path.isdir(path):
+            return _from_folder(path, split, kind)
+        if os.path.exists(path):
+            return _from_file(path, split, kind, None)
+        return _from_hub(os.fspath(data), split, kind)
+
+
+def _from_file(path: Path, split: str | None, kind: Kind, corpus: _File | None) -> QuestionSet:
+    source = _Source((_stamp(path),), kind, stem(path))
+    return _whole(source, (), corpus) if split is None else _part(source, str(split), corpus)
+
+
+def _from_folder(path: Path, split: str | None, kind: Kind) -> QuestionSet:
+    folder = _folder(_stamp(path))
+    corpus = _stamp(folder.corpus) if folder.corpus and kind == "search" else None
+    if folder.single:
+        return _from_file(folder.single, split, kind, corpus)
+    name = choose_split(split, folder.splits, path)
+    return _whole(_Source(tuple(map(_stamp, folder.splits[name])), kind, name), tuple(folder.splits), corpus)
+
+
+def _from_hub(data: str, split: str | None, kind: Kind) -> QuestionSet:
+    if (found := hub.find_set(data)) is None:
+        names = [name for name, it in hub.HUB_SETS.items() if it.kind == kind]
+        if "." in data or "/" in data or os.sep in data:
+            raise InputError(f"No such file or folder: {data}. Sets by name are: {', '.join(names)}.")
+        raise unknown("file, folder or data set", data, names)
+    if found.kind != kind:
+        raise InputError(
+            f"{data} is a set of {found.kind} questions, and this environment takes {kind} ones."
+        )
+    name = choose_split(split, found.files, data)
+    source = _Source((_stamp(hub.download(found, name)),), kind, name, found.name)
+    return _whole(source, tuple(found.files), None)
+
+
+def _stamp(path: Path) -> _File:
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    return _File(path, status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(maxsize=16)
+def _folder(folder: _File) -> Folder:
+    return read_folder(folder.path)
+
+
+@lru_cache(maxsize=8)
+def _contents(source: _Source) -> Contents:
+    return read_questions([file.path for file in source.files], source.kind, source.label, source.set_name)
+
+
+@lru_cache(maxsize=4)
+def _small_corpus(corpus: _File) -> tuple[Passage, ...]:
+    """Its passages, or none if they are too many to hold in memory."""
+    passages, size = [], 0
+    if corpus.size > limits.CORPUS_BESIDE_QUESTIONS:
+        return ()
+    for passage in read_passages(corpus.path):
+        passages.append(passage)
+        if (size := size + len(passage.text)) > limits.CORPUS_BESIDE_QUESTIONS:
+            return ()
+    return tuple(passages)
+
+
+@lru_cache(maxsize=16)
+def _whole(source: _Source, split_names: tuple[str, ...], corpus: _File | None) -> QuestionSet:
+    contents = _contents(source)
+    passages = _small_corpus(corpus) if corpus else contents.passages
+    return _question_set(contents.questions, roles_of(split_names), passages)
+
+
+@lru_cache(maxsize=16)
+def _part(source: _Source, split: str, corpus: _File | None) -> QuestionSet:
+    contents, path = _contents(source), source.files[0].path
+    names = contents.splits
+    if not any(names):
+        names = [hashed_split(question.text) for question in contents.questions]
+    elif not all(names):
+        question = contents.questions[names.index("")]
+        raise InputError(f"{path}: the question {question.id!r} has nothing in the `split` column.")
+    try:
+        name = choose_split(split, set(names), path)
+    except InputError as error:
+        if any(contents.splits):
+            raise
+        raise InputError(
+            f"{error} Its {len(names):,} questions are split 80/10/10 by a hash. With no split, all are used."
+        ) from None
+    questions = [question for question, it in zip(contents.questions, names, strict=True) if it == name]
+    passages = _small_corpus(corpus) if corpus else contents.passages
+    return _question_set(questions, roles_of(set(names)), passages)
+
+
+def _question_set(
+    questions: Iterable[Question], splits: Mapping[str, str], passages: tuple[Passage, ...]
+) -> QuestionSet:
+    by_id = {question.id: question for question in questions}
+    # Of what was read, so that saving a file in another format or encoding keeps its digest.
+    digest = hashlib.sha256()
+    for it in by_id.values():
+        digest.update(
+            "\0".join((it.id, it.text, *it.answers, "", *it.options, "\n")).encode(errors="replace")
+        )
+    for passage in passages:
+        digest.update(f"{passage.contents}\0".encode())
+    return QuestionSet(by_id, digest.hexdigest(), splits, passages)
+
+
+def _unlock_after_fork() -> None:
+    global _loading
+    _loading = threading.Lock()  # the thread that held it does not exist in the child
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_after_fork)
