@@ -9,3 +9,5 @@ __version__ = "0.1.0"
 
 gymnasium.register("agentgym/ALFWorld-v0", entry_point="agentgym.alfworld.env:ALFWorldEnv")
 gymnasium.register("agentgym/Household-v0", entry_point="agentgym.household.env:HouseholdEnv")
+gymnasium.register("agentgym/SearchQA-v0", entry_point="agentgym.search.env:SearchQAEnv")
+gymnasium.register("agentgym/Math-v0", entry_point="agentgym.maths.env:MathEnv")

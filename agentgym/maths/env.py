@@ -1,0 +1,56 @@
+"""Problems with an answer that can be checked."""
+
+import re
+from typing import Any, ClassVar
+
+from agentgym.maths import generator
+from agentgym.maths.grading import grade
+from agentgym.questions.env import Data, Outcome, QuestionEnv
+from agentgym.questions.records import Question
+
+
+class MathEnv(QuestionEnv):
+    """The action is the answer. A reply with none may be tried again, within `max_steps`."""
+
+    kind = "math"
+    ungraded: ClassVar[dict[str, Any]] = {"timed_out": False}
+    metadata: dict[str, Any] = {  # noqa: RUF012
+        "render_modes": ["ansi"],
+        "render_fps": 1,
+        "action_tags": ("answer",),
+        "description": "Generated multi-step problems, or GSM8K, MATH-500 and your own files",
+    }
+
+    def __init__(
+        self, data: Data = None, split: str | None = None, max_steps: int = 1, render_mode: str | None = None
+    ) -> None:
+        super().__init__(data, split, max_steps, render_mode)
+        self.metadata["instant"] = data is None  # whole numbers are compared without the grader's process
+
+    def expert_action(self, advice: str = "") -> str:
+        """The gold answer: a problem holds all that is needed to find it."""
+        return self.reference()
+
+    def expert_reasoning(self) -> str:
+        """Privileged: the worked steps that lead to `expert_action`, if the problem has any."""
+        return self._attempt.question.solution
+
+    def hint(self) -> str:
+        """Privileged: a strategy that gives no number away."""
+        if self._set:
+            return "Write down what is known and what is asked. Take one step at a time, and check each."
+        signs = re.findall(r" ([-+*/]) ", self._attempt.question.solution)
+        return f"First {', then '.join(generator.OPERATIONS[sign] for sign in signs)}."
+
+    def _generate(self, split: str, number: int) -> Question:
+        return generator.generate(split, number)
+
+    def _opening(self, question: Question) -> str:
+        return "Give the letter of the right option." if question.options else "Give the final answer."
+
+    def _act(self, action: str) -> Outcome:
+        verdict = grade(action, self._attempt.question)
+        if not (verdict.answer or verdict.timed_out):
+            return Outcome("No answer was given.", valid=False)
+        text = "Correct." if verdict.correct else "Wrong."
+        return Outcome(text, final=True, correct=verdict.correct, info={"timed_out": verdict.timed_out})

@@ -1,0 +1,159 @@
+"""What the environments that ask questions share: tasks from a file or a generator, and the episode."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import gymnasium
+from gymnasium import spaces
+
+from agentgym.errors import InputError, unknown
+from agentgym.questions.records import Question, QuestionSet
+from agentgym.questions.sets import load_questions
+from agentgym.spaces import UnicodeText
+from agentgym.tasks import FRESH_TASKS, chosen_task, listed_ids, task_number, whole_number
+
+Observation = dict[str, Any]
+Data = str | os.PathLike[str] | None
+
+GENERATED_SPLITS = {"train": "train", "validation": "valid", "test": "test"}
+_HASHED_TASKS = 16
+
+
+class Outcome(NamedTuple):
+    """What an action led to. An action that is not `final` leaves the episode going."""
+
+    text: str
+    valid: bool = True
+    final: bool = False
+    correct: bool = False
+    info: dict[str, Any] | None = None
+
+
+@dataclasses.dataclass
+class Attempt:
+    """An episode so far: each action with the text that it brought."""
+
+    question: Question
+    text: str
+    turns: list[tuple[str, str]] = dataclasses.field(default_factory=list)
+    success: bool = False
+    over: bool = False
+
+
+class QuestionEnv(gymnasium.Env[Observation, str], ABC):
+    kind: ClassVar[Literal["search", "math"]]
+    # What `info` holds until an answer is graded, so that its keys never change.
+    ungraded: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self, data: Data, split: str | None, max_steps: int, render_mode: str | None) -> None:
+        self.max_steps = whole_number("max_steps", max_steps)
+        if render_mode not in (None, "ansi"):
+            raise unknown("render_mode", render_mode, ["ansi"])
+        self.render_mode = render_mode
+        self.action_space = UnicodeText()
+        self.observation_space = spaces.Dict(task=UnicodeText(), text=UnicodeText())
+        self._set: QuestionSet | None = None
+        self.split = split or "train"
+        if data is not None:
+            self._set = load_questions(data, split, self.kind)
+        elif self.split not in GENERATED_SPLITS.values():
+            raise unknown("split", split, GENERATED_SPLITS.values())
+        splits = dict(self._set.splits if self._set else GENERATED_SPLITS)
+        self.metadata = {**self.metadata, "splits": splits, "endless": self._set is None}
+        self._started: Attempt | None = None
+
+    @abstractmethod
+    def _generate(self, split: str, number: int) -> Question: ...
+
+    @abstractmethod
+    def _opening(self, question: Question) -> str:
+        """The first observation's text."""
+
+    @abstractmethod
+    def _act(self, action: str) -> Outcome: ...
+
+    @cached_property
+    def task_ids(self) -> list[str]:
+        """The tasks of the split, or a fixed sample of them if it is endless."""
+        return list(self._set.questions) if self._set else listed_ids(self.split)
+
+    def data_hash(self) -> str:
+        """A hash that differs when the split's questions do."""
+        if self._set:
+            return self._set.digest
+        sample = [dataclasses.astuple(self._generate(self.split, number)) for number in range(_HASHED_TASKS)]
+        return hashlib.sha256(json.dumps(sample).encode()).hexdigest()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._started = None  # a reset that fails must not leave the last episode playable
+        task_id = chosen_task(options)
+        question = self._question(self._draw_task() if task_id is None else task_id)
+        self._started = Attempt(question, self._opening(question))
+        return self._observe()
+
+    def step(self, action: str) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        attempt = self._attempt
+        if not isinstance(action, str):
+            raise InputError(f"An action is a string such as '<answer>7</answer>', not {action!r}.")
+        # An episode that has ended gives no second guess.
+        outcome = (
+            Outcome("The episode is over.", valid=False, final=True) if attempt.over else self._act(action)
+        )
+        attempt.turns.append((action, outcome.text))
+        attempt.text, attempt.success = outcome.text, attempt.success or outcome.correct
+        attempt.over = outcome.final or len(attempt.turns) >= self.max_steps
+        observation, info = self._observe()
+        info |= {"valid": outcome.valid, **(outcome.info or {})}
+        return observation, float(outcome.correct), outcome.final, attempt.over and not outcome.final, info
+
+    def render(self) -> Any:
+        return f"{_task_text(self._attempt.question)}\n{self._attempt.text}" if self.render_mode else None
+
+    def reference(self) -> str:
+        """Privileged: the gold answer."""
+        return self._attempt.question.answers[0]
+
+    @property
+    def _attempt(self) -> Attempt:
+        if self._started is None:
+            raise gymnasium.error.ResetNeeded("No episode has started. Call reset() first.")
+        return self._started
+
+    def _draw_task(self) -> str:
+        if self._set:
+            return self.task_ids[self.np_random.integers(len(self.task_ids))]
+        return f"{self.split}/{self.np_random.integers(FRESH_TASKS)}"
+
+    def _question(self, task_id: str) -> Question:
+        if not self._set:
+            return self._generate(self.split, task_number(task_id, self.split, GENERATED_SPLITS.values()))
+        if task_id not in self._set.questions:
+            raise InputError(f"Unknown task id {task_id!r}. The first of this split is {self.task_ids[0]!r}.")
+        return self._set.questions[task_id]
+
+    def _observe(self) -> tuple[Observation, dict[str, Any]]:
+        attempt = self._attempt
+        task = _task_text(attempt.question)
+        seen = f"{task}\0{attempt.text}".encode(errors="replace")
+        info = {
+            "task_id": attempt.question.id,
+            "category": attempt.question.category or self.kind,
+            "success": attempt.success,
+            "step": len(attempt.turns),
+            "state_key": hashlib.blake2b(seen, digest_size=8).hexdigest(),
+            **self.ungraded,
+        }
+        return {"task": task, "text": attempt.text}, info
+
+
+def _task_text(question: Question) -> str:
+    options = [f"{chr(ord('A') + index)}. {option}" for index, option in enumerate(question.options)]
+    return "\n".join([question.text, *options])

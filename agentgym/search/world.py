@@ -1,0 +1,103 @@
+"""A world of invented people, towns and guilds, and questions on it. Ids keep their meaning in every release."""
+
+import random
+import re
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from agentgym.questions.records import Passage, Question
+
+# By kind of thing: each relation, and the kind that it leads to.
+RELATIONS = {
+    "person": {"mentor": "person", "rival": "person", "birthplace": "town", "employer": "guild"},
+    "town": {"mayor": "person", "neighbour": "town", "patron": "guild"},
+    "guild": {"founder": "person", "seat": "town", "ally": "guild"},
+}
+# Each split has a region of its own, and no fact leads out of its region.
+_REGION_SIZES = {"train": 2000, "valid": 500, "test": 500}
+_KINDS = ("person", "person", "town", "guild")
+_FIRST_WORDS = [
+    a + b
+    for a in ("Ba", "Do", "Fe", "Gi", "Ju", "Ke", "Mo", "Nu", "Pa", "Zi")
+    for b in ("lko", "rvi", "ndu", "sha", "mbe", "ttu", "xel", "qor")
+]
+_LAST_WORDS = [
+    a + b
+    for a in ("Cro", "Dra", "Hu", "Li", "Ra", "Sne", "Tho", "Va", "We", "Yo")
+    for b in ("bix", "dath", "fen", "gorn", "lup", "mek", "nast", "zul")
+]
+_HOPS = (1, 2, 3)
+
+
+class Thing(NamedTuple):
+    kind: str
+    facts: dict[str, str]  # by relation, the name that it leads to
+
+
+@cache
+def regions() -> dict[str, dict[str, Thing]]:
+    """By split, its things by name."""
+    rng = random.Random("world")
+    names = [f"{first} {last}" for first in _FIRST_WORDS for last in _LAST_WORDS]
+    rng.shuffle(names)
+    world = {}
+    for split, size in _REGION_SIZES.items():
+        kinds = {names.pop(): _KINDS[index % len(_KINDS)] for index in range(size)}
+        named = {kind: [name for name in kinds if kinds[name] == kind] for kind in RELATIONS}
+        world[split] = {
+            name: Thing(kind, _draw_facts(name, kind, named, rng)) for name, kind in kinds.items()
+        }
+    return world
+
+
+@cache
+def passages() -> tuple[Passage, ...]:
+    things = [pair for region in regions().values() for pair in region.items()]
+    return tuple(
+        Passage(str(number), name, _describe(name, thing)) for number, (name, thing) in enumerate(things)
+    )
+
+
+@lru_cache(maxsize=1024)
+def generate(split: str, number: int) -> Question:
+    rng, region = random.Random(f"search/{split}/{number}"), regions()[split]
+    hops, names = rng.choice(_HOPS), list(region)
+    while True:
+        chain, relations = [rng.choice(names)], []
+        for _ in range(hops):
+            relation, name = rng.choice(sorted(region[chain[-1]].facts.items()))
+            relations.append(relation)
+            chain.append(name)
+        if len(set(chain)) == len(chain):
+            break
+    asked = "".join(f"the {relation} of " for relation in reversed(relations))
+    opener = "Who" if region[chain[-1]].kind == "person" else "What"
+    return Question(f"{split}/{number}", f"{opener} is {asked}{chain[0]}?", (chain[-1],), f"{hops}-hop")
+
+
+def read_question(text: str) -> tuple[str, list[str]]:
+    """The name that a question starts from, and the relations to follow from it, in order."""
+    return text.rpartition(" of ")[2].rstrip("?"), re.findall(r"the (\w+) of", text)[::-1]
+
+
+def read_fact(text: str, name: str, relation: str) -> str | None:
+    """What retrieved text says of `name`'s `relation`."""
+    match = re.search(rf"\) {name} is a [^\n]*? {relation} is (\w+ \w+)", text)
+    return match[1] if match else None
+
+
+def _draw_facts(name: str, kind: str, named: dict[str, list[str]], rng: random.Random) -> dict[str, str]:
+    facts: dict[str, str] = {}
+    for relation in rng.sample(sorted(RELATIONS[kind]), len(RELATIONS[kind])):
+        while (other := rng.choice(named[RELATIONS[kind][relation]])) in (name, *facts.values()):
+            pass
+        facts[relation] = other
+    return facts
+
+
+def _describe(name: str, thing: Thing) -> str:
+    return (
+        f"{name} is a {thing.kind}"
+        + "".join(f", whose {key} is {other}" for key, other in thing.facts.items())
+        + "."
+    )
