@@ -14,6 +14,8 @@ _COMMANDS = {
     "list": ("listing", "show the environments, algorithms and presets"),
     "play": ("play", "play an environment in the terminal"),
     "data": ("data", "download or unpack a data set"),
+    "index": ("index", "build a search index of a corpus"),
+    "serve-search": ("serve_search", "serve a corpus by Search-R1's /retrieve protocol"),
     "train": ("train", "train a model"),
     "eval": ("evaluate", "score a model, the expert or a random player"),
 }
@@ -26,7 +28,7 @@ def main(argv: list[str] | None = None) -> int:
         return 0
     if command in ("-h", "--help"):
         print("Usage: agentgym COMMAND [--help]\n")
-        print("\n".join(f"  {name:6} {summary}" for name, (_, summary) in _COMMANDS.items()))
+        print("\n".join(f"  {name:13} {summary}" for name, (_, summary) in _COMMANDS.items()))
         return 0
     try:
         if command not in _COMMANDS:

@@ -1,0 +1,181 @@
+"""Building an index folder, so that running again after a kill finishes the same index."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import get_args
+
+import filelock
+import numpy as np
+from rich.progress import Progress
+
+from agentgym.errors import InputError, require, unknown
+from agentgym.files import PARTIAL_SUFFIX, write_atomic
+from agentgym.questions.passages import read_passages
+from agentgym.questions.records import Passage
+from agentgym.retrieval.bm25_files import BM25_FILES, write_bm25
+from agentgym.retrieval.encoder import SMALL_ENCODER, E5Encoder, Encoder, encoder_name
+from agentgym.retrieval.folders import MANIFEST, UNFINISHED, VECTORS_FILE, IndexType, Manifest, read_manifest
+from agentgym.retrieval.progress import count_progress
+from agentgym.retrieval.storage import save_array
+from agentgym.retrieval.stores import OFFSETS_FILE, PASSAGES_FILE, MemoryStore, Store, open_store, write_store
+from agentgym.retrieval.vector_files import MIN_IVFPQ_PASSAGES, write_vector_index
+
+SHARD_PASSAGES = 2048
+_PASSAGES_PER_STEP = 256
+_PLAN, _COMPLETE, _LOCK = "plan.json", "complete", ".lock"
+_INDEX_FILES = (PASSAGES_FILE, OFFSETS_FILE, VECTORS_FILE, *BM25_FILES)
+
+
+def build_index(
+    corpus: str | os.PathLike[str] | tuple[Passage, ...],
+    out: str | os.PathLike[str],
+    type: IndexType = "bm25",
+    *,
+    encoder: str | None = None,
+    overwrite: bool = False,
+    show_progress: bool = False,
+) -> bool:
+    """Index `corpus` into the folder `out`. Return False if that very index was already there.
+
+    An unfinished build of the same index is resumed. Any other index in `out` is replaced only with
+    `overwrite`, and stays usable until the new one is complete.
+    """
+    if type not in get_args(IndexType):
+        raise unknown("index type", type, get_args(IndexType))
+    if type == "bm25" and encoder:
+        raise InputError("BM25 has no encoder. For a dense index, choose the type flat, hnsw or ivfpq.")
+    source, folder = (
+        corpus if isinstance(corpus, tuple) else Path(corpus).expanduser(),
+        Path(out).expanduser(),
+    )
+    _check_destination(folder)
+    name = None if type == "bm25" else encoder_name(encoder or SMALL_ENCODER)
+    plan, work = Manifest(type=type, encoder=name, corpus=_digest(source)), folder / UNFINISHED
+    with _locked(folder):
+        if (folder / MANIFEST).exists() and not overwrite:
+            _check_same(folder / MANIFEST, plan, f"{folder} already holds an index")
+            if not (work / _PLAN).exists():
+                shutil.rmtree(work, ignore_errors=True)  # left by a kill during the last step
+            return False
+        if (work / _PLAN).exists():
+            try:
+                _check_same(
+                    work / _PLAN, plan, f"The unfinished index in {folder} cannot resume: it was begun"
+                )
+            except InputError:
+                if not overwrite:
+                    raise
+                (work / _PLAN).unlink()
+        if not (work / _PLAN).exists() or not (work / _COMPLETE).exists():
+            _build(source, plan, work, show_progress)
+        _publish(plan, work, folder)
+    return True
+
+
+def _build(source: Path | tuple[Passage, ...], plan: Manifest, work: Path, show_progress: bool) -> None:
+    encoder = None
+    if plan.encoder:
+        require("faiss", "search")  # fail now, not after the embedding
+        encoder = E5Encoder(plan.encoder)
+    with count_progress(show_progress) as progress:
+        if not (work / _PLAN).exists():
+            _begin(source if isinstance(source, tuple) else read_passages(source), plan, work, progress)
+        for leftover in work.glob(f".*{PARTIAL_SUFFIX}"):
+            leftover.unlink()
+        store = open_store(work)
+        if encoder:
+            shards = _embed(store, encoder, work, progress)
+            write_vector_index(plan.type, shards, work / VECTORS_FILE, progress)
+        else:
+            write_bm25(store, work, work, progress)
+    (work / _COMPLETE).touch()
+
+
+def _begin(passages: Iterable[Passage], plan: Manifest, work: Path, progress: Progress) -> None:
+    """Copy the passages. The plan is recorded only then, so a mended corpus is not refused as changed."""
+    shutil.rmtree(work, ignore_errors=True)
+    work.mkdir()
+    write_store(progress.track(passages, description="Reading passages"), work)
+    if plan.type == "ivfpq" and len(open_store(work)) < MIN_IVFPQ_PASSAGES:
+        raise InputError(
+            f"An ivfpq index needs {MIN_IVFPQ_PASSAGES:,} passages to train on. Use the type flat."
+        )
+    write_atomic(work / _PLAN, plan.model_dump_json(indent=2))
+
+
+def _embed(store: Store, encoder: Encoder, work: Path, progress: Progress) -> list[Path]:
+    shards = {
+        work / f"vectors-{first}.npy": range(len(store))[first : first + SHARD_PASSAGES]
+        for first in range(0, len(store), SHARD_PASSAGES)
+    }
+    missing = {path: rows for path, rows in shards.items() if not path.exists()}
+    done = len(store) - sum(map(len, missing.values()))
+    bar = progress.add_task("Embedding passages", total=len(store), completed=done)
+    for path, rows in missing.items():
+        vectors = []
+        for first in range(0, len(rows), _PASSAGES_PER_STEP):
+            texts = [store[row].contents for row in rows[first : first + _PASSAGES_PER_STEP]]
+            vectors.append(encoder.encode(texts, "passage"))
+            progress.advance(bar, len(texts))
+        save_array(path, np.concatenate(vectors))
+    return list(shards)
+
+
+def _publish(plan: Manifest, work: Path, folder: Path) -> None:
+    """Move the finished files up, the manifest last. Safe to repeat after a kill."""
+    (folder / MANIFEST).unlink(missing_ok=True)
+    unused = (VECTORS_FILE,) if plan.type == "bm25" else BM25_FILES
+    for name in _INDEX_FILES:
+        if name in unused:
+            (folder / name).unlink(missing_ok=True)
+        elif (work / name).exists():
+            (work / name).replace(folder / name)
+    (work / _PLAN).replace(folder / MANIFEST)
+    shutil.rmtree(work)
+
+
+def _check_destination(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. An index needs a folder.")
+    names = {path.name for path in folder.iterdir()} - {_LOCK, "lost+found"} if folder.exists() else set()
+    if names and not names & {MANIFEST, UNFINISHED}:
+        raise InputError(f"{folder} holds other files. Choose a new or empty folder for the index.")
+
+
+def _check_same(path: Path, plan: Manifest, situation: str) -> None:
+    old = read_manifest(path)
+    if old.corpus != plan.corpus:
+        difference = "another corpus, or another version of it"
+    elif old.type != plan.type:
+        difference = f"the type {old.type}"
+    elif old.encoder != plan.encoder:
+        difference = f"the encoder {old.encoder}"
+    else:
+        return
+    raise InputError(f"{situation} with {difference}. Add --overwrite, or choose another folder.")
+
+
+def _digest(source: Path | tuple[Passage, ...]) -> str:
+    if isinstance(source, tuple):
+        return MemoryStore(source).digest
+    if not source.is_file():
+        raise InputError(f"There is no corpus file at {source}.")
+    with source.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"Another process is building an index in {folder}.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
+    with lock:
+        yield

@@ -1,0 +1,105 @@
+"""A client for a server of Search-R1's `/retrieve` protocol."""
+
+import json
+import math
+import time
+from typing import Any
+
+import httpx
+
+from agentgym.errors import EnvError, InputError
+from agentgym.questions.passages import passage_from_fields
+from agentgym.retrieval.base import Hit, Retriever
+from agentgym.retrieval.forking import PerProcess
+
+FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 8.0
+_MAX_REPLY_BYTES = 2**28
+_NO_MATCH = -1e38  # Search-R1's server passes faiss's padding on as its last passage, with a score below this
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class _Failure(Exception):
+    def __init__(self, cause: str, lasting: bool = False) -> None:
+        super().__init__(cause)
+        self.lasting = lasting
+
+
+def endpoint(url: str) -> httpx.URL:
+    """The address to post to. Errors do not quote `url`, which may hold a password."""
+    try:
+        parsed = httpx.URL(url)
+    except (httpx.InvalidURL, UnicodeError):
+        parsed = httpx.URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host or not 0 <= (parsed.port or 0) < 2**16:
+        raise InputError(
+            "The retriever's URL is malformed. It should look like http://127.0.0.1:8000/retrieve."
+        )
+    return parsed.copy_with(path=parsed.path.rstrip("/").removesuffix("/retrieve") + "/retrieve")
+
+
+class RemoteRetriever(Retriever):
+    def __init__(self, url: httpx.URL, timeout: float, retries: int) -> None:
+        if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
+            raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+        if not isinstance(retries, int) or retries < 0:
+            raise InputError(f"retries must be a whole number of at least 0, not {retries!r}.")
+        super().__init__()
+        self._url, self._timeout, self._retries = url, timeout, retries
+        self._public_url = str(url.copy_with(userinfo=b"", query=None, fragment=None))
+        # A proxy named in the environment could not reach this machine's loopback.
+        self._client = PerProcess(lambda: httpx.Client(timeout=timeout, trust_env=url.host not in _LOOPBACK))
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": "remote", "url": self._public_url}
+
+    def _search(self, queries: list[str], top_k: int) -> list[list[Hit]]:
+        attempts, pause = 0, FIRST_PAUSE_SECONDS
+        while True:
+            attempts += 1
+            try:
+                return _parse(self._post(queries, top_k), len(queries), top_k)
+            except _Failure as failure:
+                if failure.lasting or attempts > self._retries:
+                    tries = f" {attempts} times" if attempts > 1 else ""
+                    raise EnvError(f"The retriever at {self._public_url} failed{tries}: {failure}") from None
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def _post(self, queries: list[str], top_k: int) -> bytearray:
+        request = {"queries": queries, "topk": top_k, "return_scores": True}
+        deadline, body = time.monotonic() + self._timeout, bytearray()
+        try:
+            with self._client.get().stream("POST", self._url, json=request) as response:
+                if not response.is_success:
+                    status = response.status_code
+                    passing = status >= 500 or status in (408, 429)
+                    raise _Failure(f"HTTP {status} {httpx.codes.get_reason_phrase(status)}", not passing)
+                for chunk in response.iter_bytes():
+                    body += chunk
+                    if time.monotonic() > deadline:  # httpx's limit starts afresh with each chunk
+                        raise httpx.ReadTimeout("")
+                    if len(body) > _MAX_REPLY_BYTES:
+                        raise _Failure(f"the reply is over {_MAX_REPLY_BYTES // 2**20} MiB", lasting=True)
+        except httpx.TimeoutException as error:
+            raise _Failure(f"no answer within {self._timeout:g} s") from error
+        except httpx.HTTPError as error:
+            raise _Failure(str(error) or type(error).__name__) from error
+        return body
+
+
+def _parse(body: bytearray, queries: int, top_k: int) -> list[list[Hit]]:
+    try:
+        results = json.loads(body)["result"]
+        if len(results) != queries or not all(isinstance(result, list) for result in results):
+            raise ValueError(f"expected {queries} lists of hits")
+        hits = [[_hit(entry, rank) for rank, entry in enumerate(result[:top_k], 1)] for result in results]
+        return [[hit for hit in found if hit.score > _NO_MATCH] for found in hits]
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+        raise _Failure(f"the reply is not in Search-R1's format ({error!r:.200})") from error
+
+
+def _hit(entry: Any, rank: int) -> Hit:
+    document, score = entry["document"], float(entry["score"])
+    if not isinstance(document, dict) or math.isnan(score):
+        raise ValueError("a hit needs a document and a score")
+    return Hit(passage_from_fields(document, rank), score)

@@ -1,0 +1,57 @@
+"""Writing and mapping the large files of an index."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from agentgym.alfworld.download import cache_folder
+from agentgym.errors import InputError
+from agentgym.files import PARTIAL_SUFFIX
+
+
+def retrieval_cache() -> Path:
+    folder = cache_folder().with_name("retrieval")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot make {folder}: {error.strerror}. AGENTGYM_CACHE moves the cache."
+        ) from error
+    return folder
+
+
+def file_stamp(path: Path) -> tuple[str, int, int]:
+    """Changes when the file does, and costs no reading."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    return str(path.resolve()), status.st_size, status.st_mtime_ns
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """Yield a new file that becomes `path` once the block succeeds."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def save_array(path: Path, array: np.ndarray) -> None:
+    with atomic_file(path) as file:
+        np.save(file, array, allow_pickle=False)
+
+
+def map_array(path: Path) -> np.ndarray:
+    return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))

@@ -1,0 +1,204 @@
+"""The `/retrieve` client against the real server, and against one that misbehaves."""
+
+import json
+import multiprocessing
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import pytest
+from retrieval_kit import ODD_QUERIES, ids, invented_passages, invented_queries, serving
+
+from agentgym.errors import EnvError, InputError
+from agentgym.retrieval import remote, server
+from agentgym.retrieval.shared import open_retriever
+
+PASSAGES = invented_passages(100)
+DOCUMENT = {"id": "7", "contents": '"Title"\nText'}
+GOOD = {"result": [[{"document": DOCUMENT, "score": 0.5}]]}
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 0.01)
+
+
+@pytest.fixture(scope="module")
+def url():
+    pytest.importorskip("fastapi")
+    pytest.importorskip("uvicorn")
+    with serving(open_retriever("bm25", PASSAGES)) as address:
+        yield address
+
+
+@pytest.fixture
+def scripted():
+    """A server that gives its `replies` in turn: a status, a body, or a function of the handler."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.request_fields = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            stub.seen.append(self)
+            reply = stub.replies[min(len(stub.seen), len(stub.replies)) - 1]
+            with suppress(ConnectionError):
+                reply(self) if callable(reply) else self.give(reply)
+
+        def give(self, reply):
+            self.send_response(reply if isinstance(reply, int) else 200)
+            self.end_headers()
+            self.wfile.write(reply if isinstance(reply, bytes) else json.dumps(reply).encode())
+
+        def log_message(self, *args):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as stub:
+        stub.seen, stub.url = [], f"http://127.0.0.1:{stub.server_port}"
+        threading.Thread(target=stub.serve_forever, args=(0.01,)).start()
+        yield stub
+        stub.shutdown()
+
+
+def post(url, **request):
+    return httpx.post(url, trust_env=False, **request)
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/retrieve", "/retrieve/"])
+def test_the_client_gets_what_the_server_has(url, ending):
+    client, local = (
+        open_retriever(url.removesuffix("/retrieve") + ending, None),
+        open_retriever("bm25", PASSAGES),
+    )
+    assert client is open_retriever(url, None) and not client.instant
+    queries = [*invented_queries(300), *ODD_QUERIES]
+    assert client.search_many(queries, 3) == local.search_many(queries, 3)
+    assert client.search("w1 w2", 10**9) == local.search("w1 w2", 10**9)
+
+
+def test_the_server_speaks_search_r1s_protocol(url):
+    hits = open_retriever("bm25", PASSAGES).search("w1 w2", 3)
+    documents = [{"id": hit.passage.id, "contents": hit.passage.contents} for hit in hits]
+    assert post(url, json={"queries": ["w1 w2", ""]}).json() == {"result": [documents, []]}
+    scored = post(url, json={"queries": ["w1 w2"], "topk": 1, "return_scores": True}).json()
+    assert scored == {"result": [[{"document": documents[0], "score": hits[0].score}]]}
+    assert post(url, json={"queries": [], "topk": None}).json() == {"result": []}
+    assert post(url, content=json.dumps({"queries": ["\ud800 w1 w2"]})).json() == {"result": [documents]}
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        (b"{", 400),
+        (b"[" * 10**5, 400),
+        ([], 422),
+        ({"queries": "w1"}, 422),
+        ({"queries": [1]}, 422),
+        ({"queries": ["w1"], "topk": -1}, 422),
+        ({"queries": ["w1"] * (server.MAX_QUERIES + 1)}, 422),
+        ({"queries": ["w1"] * server.MAX_QUERIES, "topk": 100}, 422),
+        (b" " * (server.MAX_REQUEST_BYTES + 1), 413),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_the_server_refuses_a_bad_request(url, body, status):
+    response = post(url, content=body if isinstance(body, bytes) else json.dumps(body))
+    assert response.status_code == status and response.json()["detail"]
+
+
+def test_a_busy_port_is_named(url):
+    with pytest.raises(InputError, match=r"in use.*--port"):
+        server.SearchServer(port=httpx.URL(url).port)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_has_its_own_connection(url):
+    client = open_retriever(url, None)
+    expected = {query: client.search(query, 3) for query in ("w1", "w2")}
+
+    def check(query):
+        assert all(client.search(query, 3) == expected[query] for _ in range(20))
+
+    child = multiprocessing.get_context("fork").Process(target=check, args=("w1",), daemon=True)
+    child.start()
+    check("w2")
+    child.join(20)
+    assert child.exitcode == 0
+
+
+def test_many_threads_make_few_requests(scripted):
+    def echo(handler):
+        time.sleep(0.1)
+        documents = [{**DOCUMENT, "id": query} for query in handler.request_fields["queries"]]
+        handler.give({"result": [[{"document": document, "score": 1}] for document in documents]})
+
+    scripted.replies, queries = [echo], [f"q{n}" for n in range(64)]
+    client = open_retriever(scripted.url, None)
+    with ThreadPoolExecutor(64) as threads:
+        assert list(threads.map(lambda query: ids(client.search(query, 1))[0], queries)) == queries
+    assert len(scripted.seen) <= 8
+
+
+def test_a_passing_failure_is_retried_after_growing_pauses(scripted, monkeypatch):
+    scripted.replies, pauses = [500, 429, b"<html>", GOOD], []
+    monkeypatch.setattr(remote.time, "sleep", pauses.append)
+    (hit,) = open_retriever(scripted.url, None).search("q", 3)
+    assert (hit.passage.id, hit.passage.title, hit.passage.text, hit.score) == ("7", "Title", "Text", 0.5)
+    assert pauses == [0.01, 0.02, 0.04]
+
+
+def drip(handler):
+    handler.give(b"")
+    for _ in range(100):
+        handler.wfile.write(b" ")
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (500, "HTTP 500"),
+        (lambda handler: None, "disconnected"),
+        (lambda handler: time.sleep(1), "no answer within"),
+        (drip, "no answer within"),
+        (b"\xff", "format"),
+        ([], "format"),
+        ({"result": None}, "format"),
+        ({"result": []}, "format"),
+        ({"result": [{}]}, "format"),
+        ({"result": [[DOCUMENT]]}, "format"),
+        ({"result": [[{"document": {"id": 1}, "score": 1}]]}, "format"),
+        ({"result": [[{"document": DOCUMENT, "score": "nan"}]]}, "format"),
+    ],
+)
+def test_a_broken_server_is_an_error_after_the_retries(scripted, reply, message):
+    scripted.replies = [reply]
+    timeout = 0.25 if "no answer" in message else 10
+    with pytest.raises(EnvError, match=f"failed 2 times.*{message}"):
+        open_retriever(scripted.url, None, timeout=timeout, retries=1).search("q", 3)
+    assert len(scripted.seen) == 2
+
+
+def test_a_dead_server_is_an_error():
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        with pytest.raises(EnvError, match="failed 4 times"):
+            open_retriever(f"http://127.0.0.1:{unanswered.getsockname()[1]}", None).search("q", 3)
+
+
+def test_a_refusal_is_not_retried_and_credentials_are_sent_but_never_shown(scripted):
+    scripted.replies = [401]
+    client = open_retriever(scripted.url.replace("//", "//ann:secret@") + "/v1?key=secret", None)
+    with pytest.raises(EnvError, match="HTTP 401") as failure:
+        client.search("q", 3)
+    (request,) = scripted.seen
+    assert request.path == "/v1/retrieve?key=secret" and request.headers["Authorization"]
+    assert client.describe() == {"kind": "remote", "url": f"{scripted.url}/v1/retrieve"}
+    assert "secret" not in str(failure.value)
+
+
+def test_the_padding_that_search_r1_passes_on_is_dropped(scripted):
+    scripted.replies = [{"result": [[*GOOD["result"][0], {"document": DOCUMENT, "score": -3.4028235e38}]]}]
+    assert len(open_retriever(scripted.url, None).search("q", 2)) == 1
