@@ -61,6 +61,8 @@ def write_bm25(store: Store, folder: Path, scratch: Path, progress: Progress) ->
 
 def open_bm25(store: Store, folder: Path) -> Bm25Retriever:
     model = bm25s.BM25.load(folder, mmap=True, load_vocab=False, allow_pickle=False)
+    for part in ("data", "indices", "indptr"):  # plain views of the maps are quicker to slice
+        model.scores[part] = np.asarray(model.scores[part])
     vocabulary = map_array(folder / _TERMS)
 
     def term_ids(words: list[str]) -> list[int]:

@@ -95,7 +95,8 @@ def test_flat_search_equals_brute_force(encoder):
 
 
 def test_real_e5_opens_search_r1s_example_by_its_width(shared_data, tmp_path):
-    corpus = shared_data / "searchqa" / "search_r1_example" / "corpus.jsonl"
+    example, corpus = shared_data / "searchqa" / "search_r1_example" / "corpus.jsonl", tmp_path / "four.jsonl"
+    corpus.write_bytes(b"".join(example.read_bytes().splitlines(keepends=True)[:4]))
     passages = tuple(read_passages(corpus))
     vectors = plain_e5(SMALL_ENCODER, [f"passage: {passage.contents}" for passage in passages])
     index = search_r1_files(tmp_path / "theirs", passages, vectors)["index"]

@@ -66,13 +66,11 @@ def post(url, **request):
     return httpx.post(url, trust_env=False, **request)
 
 
-@pytest.mark.parametrize("ending", ["", "/", "/retrieve", "/retrieve/"])
-def test_the_client_gets_what_the_server_has(url, ending):
-    client, local = (
-        open_retriever(url.removesuffix("/retrieve") + ending, None),
-        open_retriever("bm25", PASSAGES),
-    )
-    assert client is open_retriever(url, None) and not client.instant
+def test_the_client_gets_what_the_server_has(url):
+    client, local = open_retriever(url, None), open_retriever("bm25", PASSAGES)
+    for ending in ("", "/", "/retrieve/"):
+        assert open_retriever(url.removesuffix("/retrieve") + ending, None) is client
+    assert not client.instant
     queries = [*invented_queries(300), *ODD_QUERIES]
     assert client.search_many(queries, 3) == local.search_many(queries, 3)
     assert client.search("w1 w2", 10**9) == local.search("w1 w2", 10**9)
