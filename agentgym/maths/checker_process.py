@@ -11,6 +11,7 @@ import os
 import re
 import signal
 import sys
+from dataclasses import replace
 from typing import Any
 
 MEMORY_BYTES = 2**30
@@ -21,16 +22,22 @@ def equivalent(gold: str, answer: str) -> bool:
     from math_verify import LatexExtractionConfig, parse, verify
 
     # LaTeX alone: the reader of plain expressions hands its text to eval().
-    latex = [LatexExtractionConfig(boxed_match_priority=0)]
+    config = LatexExtractionConfig(boxed_match_priority=0)
+    if re.search(r"(\d|[-+] ?)[a-z]$", gold):  # the t of 3t is a variable, and no unit to be dropped
+        config = replace(config, normalization_config=replace(config.normalization_config, units=False))
     parsed = [
-        parse(f"\\boxed{{{text}}}", latex, extraction_mode="first_match", parsing_timeout=None)
+        parse(f"\\boxed{{{text}}}", [config], extraction_mode="first_match", parsing_timeout=None)
         for text in (gold, answer)
     ]
-    return bool(verify(*parsed, timeout_seconds=None))
+    # Six places count from the first digit that is not zero, or all small numbers would be equal.
+    zeros = re.match(r"-?0?\.(0*)", gold)
+    places = 6 + (len(zeros[1]) if zeros else 0)
+    return bool(verify(*parsed, float_rounding=places, allow_set_relation_comp=True, timeout_seconds=None))
 
 
 def _forbid_python_text() -> None:
     """SymPy evaluates as Python any string that reaches it. Let it have numerals only."""
+    import sympy.physics.units  # noqa: F401 (simplify() loads it, and it parses its own names)
     from sympy.parsing import sympy_parser
 
     translate = sympy_parser.stringify_expr
@@ -60,7 +67,7 @@ def main() -> None:
     _forbid_python_text()
     _bound_memory()
     # The first comparison loads much. It also shows up a broken installation, which would fail every answer.
-    if not equivalent(r"\frac{x+1}{2}", r"0.5 + \sqrt{1/4} x"):
+    if not equivalent(r"\frac{(x+1)^2}{2}", r"0.5 x^2 + x + \sqrt{1/4}"):
         sys.exit("math-verify is installed but does not work. Reinstall it.")
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)

@@ -4,7 +4,14 @@ import re
 from dataclasses import dataclass
 
 from agentgym.maths import checkers
-from agentgym.maths.notation import after_first_text, spelling, undressed, with_text_unwrapped, words_in
+from agentgym.maths.notation import (
+    after_first_text,
+    braces_pair_up,
+    spelling,
+    undressed,
+    with_text_unwrapped,
+    words_in,
+)
 from agentgym.maths.numerals import changes_value, read_number, same_number
 from agentgym.questions.choices import chosen_option
 from agentgym.questions.records import Question
@@ -12,6 +19,7 @@ from agentgym.questions.replies import LONGEST_ANSWER, final_answers, without_re
 
 _OR = re.compile(r",? ?(?:\\text\{ ?or ?\}|\bor\b) ?", re.IGNORECASE)
 _NUMBERS_IN_A_ROW = re.compile(r"-?[\d.]++(?: [\d.]++)++")
+_INTEGER = re.compile(r"-?[0-9]{1,100}")
 _BASE = re.compile(r"\(?([0-9A-F]+)\)?_\{?(\d+)\}?")
 _SENTENCE_WORDS = 3
 
@@ -31,6 +39,8 @@ def grade(reply: str, question: Question) -> Verdict:
     if question.options:
         letter = chosen_option(reply, question.options)
         return Verdict(bool(letter) and letter in question.answers, letter)
+    if all(map(_INTEGER.fullmatch, (reply, *question.answers))):
+        return Verdict(int(reply) in map(int, question.answers), reply)
     marked = final_answers(reply)
     offered = marked or [without_reasoning(reply)]
     read = ", ".join(offered)
@@ -78,6 +88,8 @@ def _equal(gold: str, answer: str) -> bool:
 def _worth_checking(gold: str, answer: str) -> bool:
     """False for text that is not mathematics, and for what math-verify would wrongly accept."""
     if _NUMBERS_IN_A_ROW.fullmatch(answer) or not answer.isprintable():  # it adds 17 18 up to 35
+        return False
+    if not braces_pair_up(answer):  # it would read only as far as the stray brace
         return False
     if not re.search(r"[\d\\]", answer):
         # Letters alone equal no number, and words equal only the same words.

@@ -1,6 +1,7 @@
 """Removing what dresses an answer, and telling words from mathematics."""
 
 import re
+from itertools import accumulate
 
 _SIGNS = str.maketrans(
     {
@@ -20,7 +21,7 @@ _SIGNS = str.maketrans(
         "\xb2": "^2",
         "\xb3": "^3",
     }
-)
+) | {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}  # full-width digits and signs
 _WRAPPERS = (("$$", "$$"), ("$", "$"), (r"\(", r"\)"), (r"\[", r"\]"), ("**", "**"), ("`", "`"), ('"', '"'))
 _TEXT = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|mbox|math(?:rm|bf))\s*\{([^{}]*)\}")
 _MATHS_WORDS = re.compile(
@@ -42,7 +43,13 @@ def undressed(answer: str) -> str:
             if text.startswith(opening) and text.endswith(closing) and inside:
                 text = inside.strip()
     # What is left of `$1$, $2$` or of `**18** eggs`.
-    return re.sub(r"(?<!\\)\$|\\[()]|(?<![\w)])\*\*|\*\*(?![\w(])", "", text).strip()
+    return _as_latex(re.sub(r"(?<!\\)\$|\\[()]|(?<![\w)])\*\*|\*\*(?![\w(])", "", text).strip())
+
+
+def _as_latex(text: str) -> str:
+    """x**2, 2 pi and 1 4/5, as people type them."""
+    text = re.sub(r"(?<![a-zA-Z\\])pi\b", r"\\pi", text.replace("**", "^"))
+    return re.sub(r"^(-?\d+) (\d+)/(\d+)$", r"\1\\frac{\2}{\3}", text)
 
 
 def with_text_unwrapped(text: str) -> str:
@@ -62,6 +69,11 @@ def spelling(text: str) -> str:
 def words_in(text: str) -> list[str]:
     """The runs of three or more letters that are neither commands nor functions."""
     return re.findall(r"[^\W\d_]{3,}", _MATHS_WORDS.sub(" ", _TEXT.sub(" ", text)))
+
+
+def braces_pair_up(text: str) -> bool:
+    depths = [0, *accumulate({"{": 1, "}": -1}.get(it, 0) for it in re.findall(r"\\.|[{}]", text))]
+    return min(depths) == depths[-1] == 0
 
 
 def after_first_text(text: str) -> str:

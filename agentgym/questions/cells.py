@@ -27,8 +27,8 @@ class Numeral(str):
     __slots__ = ()
 
 
-class DecimalComma(str):
-    """A cell such as 1,250 in a file with semicolons, where the comma may be a decimal point."""
+class UnclearNumber(str):
+    """A spreadsheet cell whose value depends on local custom: (4), 4-, or 1,250 between semicolons."""
 
     __slots__ = ()
 

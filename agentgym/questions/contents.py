@@ -12,7 +12,7 @@ from agentgym.questions.cells import text_of
 from agentgym.questions.layouts import Kind, is_unanswerable, question_from_fields
 from agentgym.questions.passages import CarriedPassages
 from agentgym.questions.records import Passage, Question
-from agentgym.questions.rows import read_rows, row_error
+from agentgym.questions.rows import has_more_rows, read_rows, row_error
 
 # Large public sets have a few rows with no answer. More than this share is a fault of the file.
 _UNANSWERED_SHARE = 0.001
@@ -35,16 +35,19 @@ def read_questions(paths: Sequence[Path], kind: Kind, label: str, source: str = 
     splits: list[str] = []
     passages: list[Passage] = []
     unanswered: list[InputError] = []
-    carried, ids, position = CarriedPassages(), Counter[str](), 0
+    carried, ids, position, size = CarriedPassages(), Counter[str](), 0, 0
     for path in paths:
-        _check_size(path)
+        _check_size(path, position)
         for number, fields in read_rows(path):
             position += 1
             try:
                 if position > limits.QUESTIONS:
                     raise InputError(f"a set may have at most {limits.QUESTIONS:,} questions.")
-                if kind == "search":
-                    passages += carried.new_in(fields)
+                if size > limits.QUESTION_FILE_SIZE:
+                    raise InputError(f"a set may hold at most {limits.QUESTION_FILE_SIZE:,} characters.")
+                for passage in carried.new_in(fields) if kind == "search" else ():
+                    passages.append(passage)
+                    size += len(passage.text)
                 if is_unanswerable(fields):
                     continue
                 question = question_from_fields(fields, kind, f"{label}-{position}", source)
@@ -56,6 +59,9 @@ def read_questions(paths: Sequence[Path], kind: Kind, label: str, source: str = 
             if question.answers:
                 questions.append(_with_new_id(question, ids))
                 splits.append(split)
+                size += sum(
+                    map(len, (question.text, question.solution, *question.answers, *question.options))
+                )
             else:
                 unanswered.append(row_error(path, number, _NO_ANSWER[kind]))
                 if len(unanswered) > limits.QUESTIONS * _UNANSWERED_SHARE:
@@ -69,11 +75,13 @@ def read_questions(paths: Sequence[Path], kind: Kind, label: str, source: str = 
     return Contents(questions, splits, tuple(passages))
 
 
-def _check_size(path: Path) -> None:
+def _check_size(path: Path, rows_before: int) -> None:
     if path.stat().st_size > limits.QUESTION_FILE_SIZE:
         raise InputError(
             f"{path} is over {limits.QUESTION_FILE_SIZE // limits.MIB:,} MiB, the limit for a question file."
         )
+    if has_more_rows(path, limits.QUESTIONS - rows_before):
+        raise InputError(f"{path} has too many rows: a set may have at most {limits.QUESTIONS:,} questions.")
 
 
 def _with_new_id(question: Question, ids: Counter[str]) -> Question:

@@ -8,12 +8,13 @@ from itertools import chain, islice
 from pathlib import Path
 
 from agentgym.questions import limits, names
-from agentgym.questions.cells import DecimalComma, Row, field_name, row_error
+from agentgym.questions.cells import Row, UnclearNumber, field_name, row_error
 
 _SEPARATORS = "\t,;|"
 _HEADER_WITHIN = 50  # lines
 _DECLARATION = re.compile(r'"?sep=(.)"?[\s,;]*', re.IGNORECASE)
-_COMMA_NUMBER = re.compile(r"-?\d[\d. \xa0\u202f]*,\d+")
+_CONTINENTAL = re.compile(r"-?(?:\d[\d. \xa0\u202f]*,\d+|[1-9]\d{0,2}(?:\.\d{3})+)")
+_ACCOUNTING = re.compile(r"\(\d+(?:\.\d+)?\)|\d[\d,.]*-")
 _FORMULA = re.compile(r'="([^"]*)"')  # how a spreadsheet is told to keep 007 as it is
 
 
@@ -28,7 +29,7 @@ def delimited_rows(lines: Iterator[str], start: int, path: Path) -> Iterator[Row
     columns = _columns(header)
     body = chain(opening[position + 1 :], lines)
     for number, cells in _records(body, separator, len(header), start + position + 1, path):
-        if cells == header or not any(cell.strip(" \t\xa0\x1a") for cell in cells):
+        if cells == header or cells == ["```"] or not any(cell.strip(" \t\xa0\x1a") for cell in cells):
             continue
         if any(cell.strip() for cell in cells[len(header) :]):
             cause = f"it has {len(cells)} cells and the header has {len(header)}."
@@ -66,7 +67,10 @@ def _columns(header: list[str]) -> dict[str, int]:
 def _cell(cell: str, separator: str) -> str:
     if cell.startswith('="') and (formula := _FORMULA.fullmatch(cell)):
         return formula[1]
-    return DecimalComma(cell) if separator == ";" and _COMMA_NUMBER.fullmatch(cell.strip()) else cell
+    if len(text := cell.strip()) > 40:
+        return cell
+    unclear = _ACCOUNTING.fullmatch(text) or (separator == ";" and _CONTINENTAL.fullmatch(text))
+    return UnclearNumber(cell) if unclear else cell
 
 
 def _records(

@@ -6,7 +6,7 @@ from typing import Any
 
 from agentgym.errors import InputError
 from agentgym.questions import names
-from agentgym.questions.cells import DecimalComma, first, inner, is_blank, named, text_of, unpacked
+from agentgym.questions.cells import UnclearNumber, first, inner, is_blank, named, text_of, unpacked
 from agentgym.questions.replies import final_answers, last_boxed
 
 _NUMBERED = re.compile(r"(?:answer|alias)_?\d+")
@@ -40,10 +40,10 @@ def maths_answers(values: list[Any], solution: str) -> tuple[list[str], str]:
     answers = []
     for value in values:
         text = _checked(value)
-        if isinstance(value, DecimalComma):
+        if isinstance(value, UnclearNumber):
             raise InputError(
-                f"the comma in the answer {text} may be a decimal point, since the file has semicolons. "
-                "Write decimals as 1.5, thousands as 1500 and lists as 1, 5."
+                f"the answer {text} has two readings in a spreadsheet. Write negative numbers as -4, "
+                "decimals as 1.5 or 1.2500, thousands as 1500 and lists as 1, 5."
             )
         if _DATE.fullmatch(text):
             raise InputError(f"a spreadsheet made the date {text} of this answer. Format the column as text.")
@@ -51,10 +51,13 @@ def maths_answers(values: list[Any], solution: str) -> tuple[list[str], str]:
         if answer and not re.fullmatch(r"\W*(?:boxed\{.*|[\d,.]+)", text):
             solution = solution or text
         answers.append(answer or text)
-    if not answers and (answer := _marked_answer(solution) or _bare_answer(solution)):
-        answers.append(answer)
     steps = solution.rpartition("#### ")[0] if _after_hashes(solution) else solution
     return answers, _CALCULATOR_NOTE.sub("", steps).strip()
+
+
+def answer_in_solution(solution: str) -> list[str]:
+    answer = _marked_answer(solution) or _bare_answer(solution)
+    return [answer] if answer else []
 
 
 def solution_of(fields: Mapping[str, Any]) -> str:

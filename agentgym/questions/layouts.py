@@ -7,7 +7,13 @@ from typing import Any, Literal
 from agentgym.errors import InputError
 from agentgym.questions import names
 from agentgym.questions.cells import first, inner, named, text_of, unpacked
-from agentgym.questions.golds import gold_values, maths_answers, search_answers, solution_of
+from agentgym.questions.golds import (
+    answer_in_solution,
+    gold_values,
+    maths_answers,
+    search_answers,
+    solution_of,
+)
 from agentgym.questions.options import read_options
 from agentgym.questions.records import Question
 
@@ -45,6 +51,8 @@ def question_from_fields(fields: Mapping[str, Any], kind: Kind, position_id: str
     text = _text(fields, kind)
     values = gold_values(fields, intervals=kind == "math")
     solution = solution_of(fields)
+    if not values and kind == "math":
+        values = answer_in_solution(solution)
     options: tuple[str, ...] = ()
     if values and (choice := read_options(fields, text, values[0])):
         if len(set(map(str, values))) > 1:
@@ -83,6 +91,8 @@ def _text(fields: Mapping[str, Any], kind: Kind) -> str:
         value = asked[-1].get("content") if asked else None
     if not (text := _INSTRUCTIONS.sub("", text_of(value, "question").strip()).strip()):
         raise InputError("the question is empty.")
+    if text.casefold() in ("total", "totals", "grand total"):
+        raise InputError("this is a row of totals, not a question. Delete it.")
     if kind == "math" and (body := _label(fields.get("body"))):  # SVAMP states the problem apart
         return f"{body} {text}"
     return text

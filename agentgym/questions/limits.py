@@ -4,7 +4,7 @@ MIB = 2**20
 
 ROW_SIZE = 16 * MIB  # characters in a line or cell of text, bytes in a parquet row
 DOCUMENT_SIZE = 1024 * MIB  # a JSON document, which cannot be streamed
-QUESTION_FILE_SIZE = 4096 * MIB  # questions are all kept in memory
+QUESTION_FILE_SIZE = 2048 * MIB  # both the file and the text in it, which is all kept in memory
 QUESTIONS = 1_000_000
 CORPUS_BESIDE_QUESTIONS = 64 * MIB  # a larger one belongs in an index
 

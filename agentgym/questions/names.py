@@ -14,8 +14,10 @@ OPTIONS = ("choices", "options", "candidates")
 QUESTION_ID = ("id", "task_id", "question_id", "qid", "unique_id", "problem_id", "query_id", "uid", "idx")
 CATEGORY = ("data_source", "category", "subject", "type", "topic", "subdomain", "dataset", "prop")
 
-PASSAGE_TEXT = ("contents", "text", "paragraph_text", "passage", "passage_text", "content", "body")
-PASSAGE_TEXT += ("paragraph", "document", "sentences")
+PASSAGE_TEXT = (
+    *("contents", "text", "paragraph_text", "passage", "passage_text", "content", "body"),
+    *("paragraph", "document", "sentences"),
+)
 PASSAGE_TITLE = ("title", "wikipedia_title", "doc_title", "heading", "name")
 PASSAGE_ID = ("id", "docid", "doc_id", "passage_id", "pid", "document_id")
 

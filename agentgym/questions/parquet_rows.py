@@ -26,6 +26,16 @@ def parquet_rows(stream: io.BufferedReader, path: Path) -> Iterator[Row]:
         yield from _rows(copy, path)
 
 
+def parquet_row_count(file: IO[bytes]) -> int:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        return int(pq.read_metadata(file).num_rows)
+    except (pa.ArrowException, OSError):
+        return 0  # reading it will say what is wrong
+
+
 def _rows(file: IO[bytes], path: Path) -> Iterator[Row]:
     import pyarrow as pa
     import pyarrow.parquet as pq

@@ -14,8 +14,10 @@ from agentgym.questions.records import Passage
 from agentgym.questions.rows import read_rows, row_error
 
 _TEXT = (*names.PASSAGE_TEXT, "context", "value")
-_CARRIERS = ("ctxs", "positive_ctxs", "hard_negative_ctxs", "negative_ctxs", "context", "contexts")
-_CARRIERS += ("paragraphs", "passages", "documents", "docs", "passage")
+_CARRIERS = (
+    *("ctxs", "positive_ctxs", "hard_negative_ctxs", "negative_ctxs", "context", "contexts"),
+    *("paragraphs", "passages", "documents", "docs", "passage"),
+)
 
 
 def read_passages(path: str | os.PathLike[str]) -> Iterator[Passage]:
@@ -29,14 +31,18 @@ def read_passages(path: str | os.PathLike[str]) -> Iterator[Passage]:
     if (opening := next(rows, None)) is None:
         raise InputError(f"{path} has no passages.")
     carried = CarriedPassages() if _carries_passages(opening.fields) else None
+    any_text = False
     for position, (number, fields) in enumerate(chain([opening], rows), 1):
         try:
             found = [_passage(fields, position)] if carried is None else carried.new_in(fields)
         except InputError as error:
             raise row_error(path, number, error) from None
-        yield from found
-    if carried is not None and not carried.count:
-        raise InputError(f"{path} holds questions, and no passages with them.")
+        for passage in found:
+            any_text = any_text or bool(passage.text)
+            yield passage
+    if not any_text:
+        cause = "holds questions, and no passages with them" if carried else "has no text in any passage"
+        raise InputError(f"{path} {cause}.")
 
 
 def passage_from_fields(fields: Mapping[str, Any], number: int) -> Passage:
@@ -54,10 +60,6 @@ class CarriedPassages:
     def __init__(self) -> None:
         self._seen: set[bytes] = set()
 
-    @property
-    def count(self) -> int:
-        return len(self._seen)
-
     def new_in(self, fields: Mapping[str, Any]) -> list[Passage]:
         found = []
         for entry in _carried(fields):
@@ -66,7 +68,7 @@ class CarriedPassages:
             if text and key not in self._seen:
                 self._seen.add(key)
                 # Their own ids are mostly positions within one question, so they repeat.
-                found.append(Passage(str(self.count), title, text))
+                found.append(Passage(str(len(self._seen)), title, text))
         return found
 
 

@@ -15,7 +15,7 @@ _HASHES = re.compile(r"(?<!#)####(?!#)[ \t]*+(?!Step\b)([^\n#]+)")
 _PHRASE = re.compile(
     r"\b(?:answer|(?:correct|best|right) (?:option|choice))\**+(?: (?:is|would be|must be)\b\**+ ?:?| ?[:=])"
     r"(?:\*\*(?=\s))?\s*+(\$\$[^$]++\$\$|\\\[(?s:.){1,1000}?\\\]|[^\n]+?)"
-    r"(?=\.\s|\n|$|,? (?:because|since|which|as|not)\b)",
+    r"(?=\.\s|\n|$|,? (?:because|since|which|as|so|not)\b)",
     re.IGNORECASE,
 )
 _OR = r"\b(?:or|maybe|perhaps|possibly|alternatively)\b"
@@ -58,12 +58,17 @@ def without_reasoning(reply: str) -> str:
 def last_boxed(solution: str) -> str:
     """The box that ends a solution, or the several that end it, as a list."""
     boxes = _boxes(solution)
-    return ", ".join(_distinct([box.text for box in _last_group(boxes, solution, 20)])) if boxes else ""
+    group = _last_group(boxes, solution, 20) if boxes else []
+    # "15 39/40, or 639/40" restates one value, where "x = 1 or x = 2" and "1 and 2" list two.
+    if len(group) == 2 and re.search(r",\W*or\W*$|^\W*=\W*$", solution[group[0].end : group[1].start]):
+        del group[0]
+    return ", ".join(_distinct([box.text for box in group]))
 
 
 def _untagged(text: str) -> list[str]:
     hashes = [_Mark(*found.span(), found[1]) for found in _HASHES.finditer(text)]
-    phrases = [_Mark(*found.span(), found[1]) for found in _PHRASE.finditer(text)]
+    # In "Final answer: the answer is 5", the inner phrase holds the value.
+    phrases = [_Mark(*it.span(), (_PHRASE.search(it[1]) or it)[1]) for it in _PHRASE.finditer(text)]
     # Markdown headings start with #### too.
     marks = _boxes(text) or [mark for mark in hashes if not phrases or _BARE_VALUE.fullmatch(mark.text)]
     if not (marks := marks or phrases):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from agentgym.errors import InputError
@@ -10,10 +10,10 @@ from agentgym.questions import limits
 from agentgym.questions.cells import Row, row_error
 from agentgym.questions.delimited_rows import delimited_rows
 from agentgym.questions.json_rows import json_rows
-from agentgym.questions.parquet_rows import parquet_rows
+from agentgym.questions.parquet_rows import parquet_row_count, parquet_rows
 from agentgym.questions.streams import Lines, open_bytes
 
-__all__ = ["SUFFIXES", "Row", "read_rows", "row_error", "table_suffix"]
+__all__ = ["SUFFIXES", "Row", "has_more_rows", "read_rows", "row_error", "table_suffix"]
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".csv", ".tsv")
 _WORKBOOK = "Unpack it, or if it is a workbook, save the sheet as CSV."
@@ -58,6 +58,17 @@ def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
             raise lines.too_long()
         else:
             yield from delimited_rows(chain([opening], lines), lines.number, path)
+
+
+def has_more_rows(path: Path, most: int) -> bool:
+    """Whether the file has over `most` rows. Rows are parsed only if a count of bytes leaves that open."""
+    with open_bytes(path) as stream:
+        if stream.peek(4).startswith(b"PAR1") and stream.seekable():
+            return parquet_row_count(stream) > most
+        ends = objects = 0
+        while max(ends, objects) < most and (chunk := stream.read(limits.MIB)):
+            ends, objects = ends + chunk.count(b"\n"), objects + chunk.count(b"{")
+    return max(ends, objects) >= most and any(islice(read_rows(path), most, None))
 
 
 def table_suffix(path: Path) -> str:
