@@ -35,6 +35,16 @@ class _Inflated(io.RawIOBase):
         return count
 
 
+def _inflate(file: io.BufferedReader, path: Path) -> io.BufferedReader:
+    if file.seekable():
+        # Unpacking finds a bomb a hundred times sooner than parsing its millions of rows would.
+        trial, size = _Inflated(file, path), 0
+        while size < 4 * limits.EXPANSION_ALLOWANCE and (chunk := trial.read(limits.MIB)):
+            size += len(chunk)
+        file.seek(0)
+    return io.BufferedReader(_Inflated(file, path), 2**16)
+
+
 def too_compressed(path: Path) -> InputError:
     return InputError(
         f"{path} unpacks to more than {limits.EXPANSION} times its size, which is the limit. "
@@ -47,7 +57,7 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     """The file's bytes, unpacked if it is gzip. A failure to read them is an InputError."""
     try:
         with path.open("rb") as file:
-            yield io.BufferedReader(_Inflated(file, path), 2**16) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            yield _inflate(file, path) if file.peek(2)[:2] == b"\x1f\x8b" else file
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is a damaged or incomplete gzip file: {error}.") from error
     except OSError as error:

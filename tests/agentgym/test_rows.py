@@ -144,14 +144,12 @@ def test_errors_name_the_file_and_the_cause(write, name, content, message):
 
 
 @pytest.mark.parametrize("filler", [b"\n", b" ", b"a", b'{"text": "x"}\n'])
-def test_a_gzip_bomb_is_refused_early(write, filler, monkeypatch):
-    monkeypatch.setattr(limits, "EXPANSION_ALLOWANCE", 2**16)
-    monkeypatch.setattr(limits, "EXPANSION", 2)
+def test_a_gzip_bomb_is_refused_early(write, filler):
     path = write("a.jsonl.gz", gzip.compress(filler * 2**20) * 500)
     started = time.process_time()
-    with pytest.raises(InputError, match="unpacks to more than 2 times"):
+    with pytest.raises(InputError, match="unpacks to more than 200 times"):
         fields(path)
-    assert time.process_time() - started < 5
+    assert time.process_time() - started < 2
 
 
 def test_limits_on_rows_and_documents(write, monkeypatch):
