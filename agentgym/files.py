@@ -13,6 +13,15 @@ from agentgym.errors import InputError
 PARTIAL_SUFFIX = ".partial"
 
 
+def cache_root() -> Path:
+    """Where downloads and indexes are kept. It may not exist yet."""
+    if chosen := os.environ.get("AGENTGYM_CACHE"):
+        return Path(chosen).expanduser()
+    shared = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    # The XDG specification says to ignore a relative path.
+    return (shared if shared.is_absolute() else Path.home() / ".cache") / "agentgym"
+
+
 def read_text(path: Path) -> str:
     """The text of a UTF-8, UTF-16 or Windows-1252 file, with plain line ends."""
     try:

@@ -36,10 +36,18 @@ def with_split(name: str, args: dict[str, Any], role: Role) -> dict[str, Any]:
     """`args` with the environment's split for this role, unless they name one."""
     if "split" in args:
         return args
-    splits = getattr(env_factory(name), "metadata", {}).get("splits")
+    factory = env_factory(name)
+    splits = getattr(factory, "metadata", {}).get("splits")
+    if hasattr(factory, "known_splits"):
+        splits = factory.known_splits(**args)
     if splits is None:
         with make_env(name, args) as env:
             splits = env.metadata.get("splits", {})
+    if splits and role == "train" and role not in splits:
+        held_out = next(iter(splits.values()))
+        raise InputError(
+            f"This data has no train split. To train on a held-out one: --env-arg split={held_out}"
+        )
     return {**args, "split": splits[role]} if splits and role in splits else args
 
 

@@ -63,7 +63,7 @@ class EvalConfig(Section):
 def resolve_eval(**settings: Any) -> EvalConfig:
     """Lay `settings` over the model's own prompt settings, over the defaults."""
     own = model_settings.read(str(settings["model"])) if settings.get("model") else {}
-    own.pop("presets", None)
+    own = {key: own[key] for key in ("chat", "sampling") if key in own}
     return validate(EvalConfig, merge({"sampling": {"temperature": EvalSettings.temperature}}, own, settings))
 
 

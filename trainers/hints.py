@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from agentgym.errors import EnvError, InputError
+from agentgym.questions.rows import read_rows
 from trainers import models
 from trainers.algorithms.run import Run
 from trainers.records import Task
@@ -70,8 +71,6 @@ def gives_away(hint: str, answer: str) -> bool:
 
 
 def _read_hints(path: Path, run: Run) -> dict[str, str]:
-    from agentgym.questions.rows import read_rows
-
     if not path.is_file():
         raise InputError(
             f"algorithm.hints is none, environment, model:NAME or a file, and {path} is no file."
@@ -79,11 +78,12 @@ def _read_hints(path: Path, run: Run) -> dict[str, str]:
     hints = {}
     for number, fields in read_rows(path):
         task_id = fields.get("task_id", fields.get("id"))
-        if task_id in (None, "") or "hint" not in fields:
+        hint = fields.get("hint", fields.get("value"))  # a JSON object by id gives values
+        if task_id in (None, "") or hint is None:
             raise InputError(f"{path}, row {number}: a row needs a task_id and a hint.")
         if str(task_id) in hints:
             raise InputError(f"{path}, row {number}: task {task_id!r} already has a hint.")
-        hints[str(task_id)] = str(fields["hint"] or "").strip()
+        hints[str(task_id)] = str(hint).strip()
     if not run.env.metadata.get("endless") and hints.keys().isdisjoint(run.env.get_wrapper_attr("task_ids")):
         example = run.env.get_wrapper_attr("task_ids")[0]
         raise InputError(f"{path} has a hint for none of the tasks, whose ids are like {example!r}.")

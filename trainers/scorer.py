@@ -16,6 +16,7 @@ from trainers.samplers.caches import SlotCache, fitting_slot_cache, reusable_pre
 Weights = dict[str, Tensor]
 
 _MAX_LANES = 32
+_TOKENS_PER_TRAINED_TOKEN = 4  # a pass with no gradient keeps no activations, so it can take more
 
 
 class Scorer:
@@ -71,7 +72,7 @@ class Scorer:
     def _shared_passes(self, rows: list[Row]) -> Iterator[tuple[list[Row], Tensor]]:
         """Each lane runs its rows in turn, and computes only what the row before did not."""
         assert self._cache
-        lanes = _lanes(rows, self._token_budget)
+        lanes = _lanes(rows, _TOKENS_PER_TRAINED_TOKEN * self._token_budget)
         try:
             while ready := {number: lane.popleft() for number, lane in enumerate(lanes) if lane}:
                 batch = list(ready.values())

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
@@ -33,32 +33,25 @@ def build(
     collector: Collector, tasks: list[Task], settings: ScratchSettings, seed: int, folder: Path
 ) -> None:
     """Write an untrained model and its tokenizer to `folder`, as `from_pretrained` reads them."""
-    tokenizer = fit_tokenizer(_sample_text(collector, tasks), settings.vocabulary)
+    keywords = collector.env.metadata.get("keywords", ())
+    tokenizer = fit_tokenizer(_sample_text(collector, tasks), settings.vocabulary, keywords)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         new_model(tokenizer, settings.layers, settings.width).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 
-def fit_tokenizer(texts: list[str], vocabulary: int) -> PreTrainedTokenizerFast:
+def fit_tokenizer(texts: list[str], vocabulary: int, keywords: Iterable[str] = ()) -> PreTrainedTokenizerFast:
     """Byte-level BPE, so any text can be encoded, in which stock phrases become single tokens.
 
-    Names (words that precede a number, and pairs of capitalised words) and numbers never merge with
-    their neighbours. A thing is then the same token wherever it appears, and copying it is easy to learn.
+    Names (words that precede a number), numbers and `keywords` never merge with their neighbours. A
+    thing is then the same token wherever it appears, and copying it is easy to learn.
     """
     names = Counter(name for text in texts for name in re.findall(r"\b[a-z]+(?= \d)", text))
     pattern = r" ?\d{1,2}(?:, a(?= ))?"  # taking in a list's ", a" saves a token for each entry
     if names:
         pattern += rf"| ?\b(?:{'|'.join(sorted(name for name, _ in names.most_common(256)))})\b"
-    pairs = Counter(
-        word
-        for text in texts
-        for pair in re.findall(r"\b([A-Z][a-z]+ )([A-Z][a-z]+)\b", text)
-        for word in pair
-    )
-    if pairs:
-        words = sorted((word for word, _ in pairs.most_common(256)), reverse=True)  # longer before shorter
-        pattern += rf"|\b(?:{'|'.join(words)})"
+    pattern += "".join(f"|{re.escape(word)}" for word in sorted(keywords, key=len, reverse=True))
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.Sequence(
         [

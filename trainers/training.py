@@ -78,7 +78,8 @@ class _Run:
                 raise InputError(
                     f"{error} Set eval.split, or train without evaluation: --eval.episodes 0"
                 ) from error
-            if self.eval_config.env_args == train_args:
+            hashes = {data_hash(each.env) for each in (self.collector, self.eval_collector)}
+            if self.eval_config.env_args == train_args or (len(hashes) == 1 and None not in hashes):
                 display.say("Note: evaluation is on the training tasks. eval.split or eval.data sets others.")
 
         stack.enter_context(closing(folder))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from agentgym.archives import unpack
 from agentgym.errors import InputError
+from agentgym.files import cache_root
 from agentgym.staging import Staging, staging_for
 
 RELEASES_URL = "https://github.com/alfworld/alfworld/releases/download"
@@ -40,11 +41,7 @@ class Installation:
 
 def cache_folder() -> Path:
     """The folder that holds `json_2.1.1` once the games are installed. It may not exist yet."""
-    if chosen := os.environ.get("AGENTGYM_CACHE"):
-        return Path(chosen).expanduser() / "alfworld"
-    shared = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    # The XDG specification says to ignore a relative path.
-    return (shared if shared.is_absolute() else Path.home() / ".cache") / "agentgym" / "alfworld"
+    return cache_root() / "alfworld"
 
 
 def install_alfworld(

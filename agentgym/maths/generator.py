@@ -7,7 +7,8 @@ from functools import lru_cache
 
 from agentgym.questions.records import Question
 
-_LARGEST = 99
+_LARGEST = 60
+_LARGEST_OPERAND = 12
 _STEPS = (2, 3, 4)
 _PLACES = ("jar", "crate", "basket", "barrel", "sack", "box")
 _THINGS = ("marbles", "apples", "coins", "shells", "buttons", "nuts")
@@ -46,8 +47,8 @@ def _draw_steps(value: int, count: int, rng: random.Random) -> list[tuple[int, s
     steps = []
     for _ in range(count):
         operands = {
-            "+": range(2, min(20, _LARGEST - value) + 1),
-            "-": range(2, min(20, value - 2) + 1),
+            "+": range(2, min(_LARGEST_OPERAND, _LARGEST - value) + 1),
+            "-": range(2, min(_LARGEST_OPERAND, value - 2) + 1),
             "*": range(2, min(5, _LARGEST // value) + 1),
             "/": [each for each in range(2, 6) if value % each == 0 and value > each],
         }

@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from agentgym.errors import InputError, unknown
 from agentgym.questions.records import Question, QuestionSet
-from agentgym.questions.sets import load_questions
+from agentgym.questions.sets import hub_splits, load_questions
 from agentgym.spaces import UnicodeText
 from agentgym.tasks import FRESH_TASKS, chosen_task, listed_ids, task_number, whole_number
 
@@ -66,6 +66,11 @@ class QuestionEnv(gymnasium.Env[Observation, str], ABC):
         splits = dict(self._set.splits if self._set else GENERATED_SPLITS)
         self.metadata = {**self.metadata, "splits": splits, "endless": self._set is None}
         self._started: Attempt | None = None
+
+    @staticmethod
+    def known_splits(data: Data = None, **_: Any) -> dict[str, str] | None:
+        """The splits by role, where that needs no file. A set's training file can be large."""
+        return GENERATED_SPLITS if data is None else hub_splits(data)
 
     @abstractmethod
     def _generate(self, split: str, number: int) -> Question: ...

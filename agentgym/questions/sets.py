@@ -50,6 +50,12 @@ def load_questions(data: str | os.PathLike[str], split: str | None, kind: Kind) 
         return _from_hub(os.fspath(data), split, kind)
 
 
+def hub_splits(data: object) -> dict[str, str] | None:
+    """The splits of a set that is named, by role, without a download. None for anything else."""
+    found = hub.find_set(data) if isinstance(data, str) and not os.path.exists(data) else None
+    return roles_of(found.files) if found else None
+
+
 def _from_file(path: Path, split: str | None, kind: Kind, corpus: _File | None) -> QuestionSet:
     source = _Source((_stamp(path),), kind, stem(path))
     return _whole(source, (), corpus) if split is None else _part(source, str(split), corpus)

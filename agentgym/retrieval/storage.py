@@ -9,13 +9,12 @@ from typing import BinaryIO
 
 import numpy as np
 
-from agentgym.alfworld.download import cache_folder
 from agentgym.errors import InputError
-from agentgym.files import PARTIAL_SUFFIX
+from agentgym.files import PARTIAL_SUFFIX, cache_root
 
 
 def retrieval_cache() -> Path:
-    folder = cache_folder().with_name("retrieval")
+    folder = cache_root() / "retrieval"
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -26,6 +26,7 @@ class SearchQAEnv(QuestionEnv):
         "render_modes": ["ansi"],
         "render_fps": 1,
         "action_tags": ("search", "answer"),
+        "keywords": world.KEYWORDS,
         "description": "Questions answered by searching: an invented world, or NQ, HotpotQA and your own",
     }
 

@@ -9,9 +9,9 @@ from agentgym.questions.records import Passage, Question
 
 # By kind of thing: each relation, and the kind that it leads to.
 RELATIONS = {
-    "person": {"mentor": "person", "rival": "person", "birthplace": "town", "employer": "guild"},
-    "town": {"mayor": "person", "neighbour": "town", "patron": "guild"},
-    "guild": {"founder": "person", "seat": "town", "ally": "guild"},
+    "person": {"mentor": "person", "birthplace": "town"},
+    "town": {"mayor": "person", "patron": "guild"},
+    "guild": {"founder": "person", "seat": "town"},
 }
 # Each split has a region of its own, and no fact leads out of its region.
 _REGION_SIZES = {"train": 2000, "valid": 500, "test": 500}
@@ -27,6 +27,11 @@ _LAST_WORDS = [
     for b in ("bix", "dath", "fen", "gorn", "lup", "mek", "nast", "zul")
 ]
 _HOPS = (1, 2, 3)
+KEYWORDS = (
+    *(f"{word} " for word in _FIRST_WORDS),
+    *_LAST_WORDS,
+    *(f" {relation} " for relations in RELATIONS.values() for relation in relations),
+)
 
 
 class Thing(NamedTuple):
@@ -82,7 +87,7 @@ def read_question(text: str) -> tuple[str, list[str]]:
 
 def read_fact(text: str, name: str, relation: str) -> str | None:
     """What retrieved text says of `name`'s `relation`."""
-    match = re.search(rf"\) {name} is a [^\n]*? {relation} is (\w+ \w+)", text)
+    match = re.search(rf"\) {name} is a [^\n]*? {relation} (\w+ \w+)", text)
     return match[1] if match else None
 
 
@@ -96,8 +101,5 @@ def _draw_facts(name: str, kind: str, named: dict[str, list[str]], rng: random.R
 
 
 def _describe(name: str, thing: Thing) -> str:
-    return (
-        f"{name} is a {thing.kind}"
-        + "".join(f", whose {key} is {other}" for key, other in thing.facts.items())
-        + "."
-    )
+    facts = " and".join(f" {relation} {other}" for relation, other in thing.facts.items())
+    return f"{name} is a {thing.kind} with{facts}."
