@@ -96,7 +96,7 @@ class Policy:
     ) -> tuple[Tensor, Tensor]:
         def score(hidden: Tensor, part: slice) -> tuple[Tensor, Tensor]:
             logprobs = (restrict(self._logits(hidden), allowed[part]) / temperature).log_softmax(-1)
-            entropy = torch.special.entr(logprobs.detach().exp()).sum(-1)
+            entropy = -(logprobs.detach().exp() * logprobs.detach().nan_to_num()).sum(-1)
             return logprobs.gather(-1, targets[part, None])[:, 0], entropy
 
         size = max(1, _LOGITS_PER_CHUNK // self._head.weight.shape[0])

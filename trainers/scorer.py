@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -112,7 +113,7 @@ def _lanes(rows: list[Row], token_budget: int) -> list[deque[Row]]:
     if not rows:
         return []
     count = min(_MAX_LANES, len(rows), max(1, token_budget // max(len(row.tokens) for row in rows)))
-    shared = [0, *(reusable_prefix(a.tokens, b.tokens) for a, b in zip(rows, rows[1:], strict=False))]
+    shared = [0, *(reusable_prefix(a.tokens, b.tokens) for a, b in pairwise(rows))]
     size, cuts = len(rows) / count, [0]
     for number in range(1, count):
         nearby = range(max(cuts[-1] + 1, round((number - 0.5) * size)), round((number + 0.5) * size))

@@ -9,7 +9,7 @@ from agentgym.questions.records import Question
 
 _LARGEST = 60
 _LARGEST_OPERAND = 12
-_STEPS = (2, 3, 4)
+_STEPS = (3, 4, 5, 6)
 _PLACES = ("jar", "crate", "basket", "barrel", "sack", "box")
 _THINGS = ("marbles", "apples", "coins", "shells", "buttons", "nuts")
 _APPLY = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv}

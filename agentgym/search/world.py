@@ -1,4 +1,4 @@
-"""A world of invented people, towns and guilds, and questions on it. Ids keep their meaning in every release."""
+"""Invented people, towns and guilds, and questions on them. An id fixes its question in every release."""
 
 import random
 import re
@@ -7,25 +7,23 @@ from typing import NamedTuple
 
 from agentgym.questions.records import Passage, Question
 
+
+def _joined(starts: str, ends: str) -> list[str]:
+    return [start + end for start in starts.split() for end in ends.split()]
+
+
 # By kind of thing: each relation, and the kind that it leads to.
 RELATIONS = {
     "person": {"mentor": "person", "birthplace": "town"},
     "town": {"mayor": "person", "patron": "guild"},
     "guild": {"founder": "person", "seat": "town"},
 }
-# Each split has a region of its own, and no fact leads out of its region.
-_REGION_SIZES = {"train": 2000, "valid": 500, "test": 500}
+# Each split has a region of its own, and no fact leads out of its region. Train is large, as a model
+# that meets each name often learns which words go together, and then avoids the held-out names.
+_REGION_SIZES = {"train": 12_000, "valid": 1000, "test": 1000}
 _KINDS = ("person", "person", "town", "guild")
-_FIRST_WORDS = [
-    a + b
-    for a in ("Ba", "Do", "Fe", "Gi", "Ju", "Ke", "Mo", "Nu", "Pa", "Zi")
-    for b in ("lko", "rvi", "ndu", "sha", "mbe", "ttu", "xel", "qor")
-]
-_LAST_WORDS = [
-    a + b
-    for a in ("Cro", "Dra", "Hu", "Li", "Ra", "Sne", "Tho", "Va", "We", "Yo")
-    for b in ("bix", "dath", "fen", "gorn", "lup", "mek", "nast", "zul")
-]
+_FIRST_WORDS = _joined("Ba Do Fe Gi Ju Ke Mo Nu Pa Zi Ol Te", "lko rvi ndu sha mbe ttu xel qor pri zma")
+_LAST_WORDS = _joined("Cro Dra Hu Li Ra Sne Tho Va We Yo Ble Ski", "bix dath fen gorn lup mek nast zul vok rup")
 _HOPS = (1, 2, 3)
 KEYWORDS = (
     *(f"{word} " for word in _FIRST_WORDS),
@@ -58,6 +56,7 @@ def regions() -> dict[str, dict[str, Thing]]:
 @cache
 def passages() -> tuple[Passage, ...]:
     things = [pair for region in regions().values() for pair in region.items()]
+    random.Random("corpus").shuffle(things)  # ties go to the earlier passage, which must favour no split
     return tuple(
         Passage(str(number), name, _describe(name, thing)) for number, (name, thing) in enumerate(things)
     )
@@ -66,7 +65,7 @@ def passages() -> tuple[Passage, ...]:
 @lru_cache(maxsize=1024)
 def generate(split: str, number: int) -> Question:
     rng, region = random.Random(f"search/{split}/{number}"), regions()[split]
-    hops, names = rng.choice(_HOPS), list(region)
+    hops, names = rng.choice(_HOPS), _names(split)
     while True:
         chain, relations = [rng.choice(names)], []
         for _ in range(hops):
@@ -89,6 +88,11 @@ def read_fact(text: str, name: str, relation: str) -> str | None:
     """What retrieved text says of `name`'s `relation`."""
     match = re.search(rf"\) {name} is a [^\n]*? {relation} (\w+ \w+)", text)
     return match[1] if match else None
+
+
+@cache
+def _names(split: str) -> list[str]:
+    return list(regions()[split])
 
 
 def _draw_facts(name: str, kind: str, named: dict[str, list[str]], rng: random.Random) -> dict[str, str]:

@@ -225,6 +225,11 @@ def test_a_reward_that_is_not_finite_changes_no_weight(algorithm, tiny, tmp_path
     torch.testing.assert_close(*(load_file(f"{each}/model.safetensors") for each in (model, tiny)))
 
 
+def test_a_set_with_no_train_split_is_not_trained_on_unasked(tiny, tmp_path):
+    with pytest.raises(InputError, match="no train split"):
+        train(config_for("grpo", tiny, MATH, env_args={"data": "math500"}), tmp_path / "run")
+
+
 def test_a_file_is_evaluated_on_held_out_rows_when_a_split_is_named(tiny, tmp_path, capsys):
     rows = [{"question": f"What is {number} + 1?", "answer": str(number + 1)} for number in range(60)]
     (tmp_path / "sums.json").write_text(json.dumps(rows))

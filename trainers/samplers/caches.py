@@ -19,6 +19,7 @@ from trainers.records import Tokens
 
 _ATTENTION = "agentgym_slots"
 _PREFILL_TOKENS = 4096
+_CALL_IN_POSITIONS = 256  # on a CPU, one more attention call costs about as much as reading this many
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,8 @@ class _Pass:
         self._slot_count = 1 + max(slot for slot, _, _ in runs)
         self._length = max(end for _, _, end in runs)
         # One call over every slot also reads the idle ones, which on a CPU costs more than a loop.
-        crowded = device.type != "cpu" or 2 * len(runs) > self._slot_count
+        loop_cost = len(runs) * (2 * self._length + _CALL_IN_POSITIONS)
+        crowded = device.type != "cpu" or loop_cost > self._slot_count * self._length
         self._one_call = crowded and len(self.slots) == len(runs)
         self.windows: set[int | None] = set()
 
@@ -143,10 +145,12 @@ class _Store:
             self._layers.append([self._allocate(key, value.dtype), self._allocate(value, value.dtype)])
         return self._layers[index]
 
-    def copy(self, source: int, targets: list[int], start: int, end: int) -> None:
+    def copy(self, moves: list[tuple[int, int, int]]) -> None:
+        """Each move is (source slot, target slot, position). All are made in one call for each tensor."""
+        sources, targets, positions = torch.tensor(moves, device=self._layers[0][0].device).T
         for pair in self._layers:
             for tensor in pair:
-                tensor[targets, :, start:end] = tensor[source, :, start:end].clone()
+                tensor[targets, :, positions] = tensor[sources, :, positions]
 
     def _allocate(self, like: Tensor, dtype: torch.dtype) -> Tensor:
         return like.new_zeros(self._slots, like.shape[1], self._length, like.shape[3], dtype=dtype)
@@ -195,9 +199,14 @@ class SlotCache:
         runs = [(*each[0], len(context)) for each, context in zip(sharers, rows, strict=True)]
         with self._attention():
             logits = torch.cat([self._run(batch) for batch in _batches(runs)])
-        for (slot, _, end), (_, *others) in zip(runs, sharers, strict=True):
-            if others:
-                self._store.copy(slot, [other for other, _ in others], min(kept for _, kept in others), end)
+        moves = [
+            (slot, other, position)
+            for (slot, _, end), (_, *others) in zip(runs, sharers, strict=True)
+            for other, kept in others
+            for position in range(kept, end)
+        ]
+        if moves:
+            self._store.copy(moves)
         return logits if len(rows) == len(contexts) else logits[row_of]
 
     def states(
