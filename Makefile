@@ -22,8 +22,9 @@ install: .venv/installed
 quickstart: install
 	$(BIN)/agentgym train grow --config quickstart --out $(RUN)
 
+# Test processes share the cores, and torch's threads would only fight over them.
 test: install
-	$(BIN)/python -m pytest -m 'not reference'
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m 'not reference' -n logical --maxprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

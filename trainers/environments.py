@@ -45,9 +45,7 @@ def with_split(name: str, args: dict[str, Any], role: Role) -> dict[str, Any]:
             splits = env.metadata.get("splits", {})
     if splits and role == "train" and role not in splits:
         held_out = next(iter(splits.values()))
-        raise InputError(
-            f"This data has no train split. To train on it even so: --env-arg split={held_out}"
-        )
+        raise InputError(f"This data has no train split. To train on it even so: --env-arg split={held_out}")
     return {**args, "split": splits[role]} if splits and role in splits else args
 
 

@@ -23,7 +23,9 @@ RELATIONS = {
 _REGION_SIZES = {"train": 12_000, "valid": 1000, "test": 1000}
 _KINDS = ("person", "person", "town", "guild")
 _FIRST_WORDS = _joined("Ba Do Fe Gi Ju Ke Mo Nu Pa Zi Ol Te", "lko rvi ndu sha mbe ttu xel qor pri zma")
-_LAST_WORDS = _joined("Cro Dra Hu Li Ra Sne Tho Va We Yo Ble Ski", "bix dath fen gorn lup mek nast zul vok rup")
+_LAST_WORDS = _joined(
+    "Cro Dra Hu Li Ra Sne Tho Va We Yo Ble Ski", "bix dath fen gorn lup mek nast zul vok rup"
+)
 _HOPS = (1, 2, 3)
 KEYWORDS = (
     *(f"{word} " for word in _FIRST_WORDS),

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Any, Literal
 
 import torch
@@ -16,7 +16,8 @@ from trainers.algorithms.grpo import group_advantages
 from trainers.algorithms.run import Run, from_other_tasks
 from trainers.environments import env_attribute
 from trainers.packing import Sample
-from trainers.records import Group, Trajectory
+from trainers.records import Group, Step, Trajectory
+from trainers.scorer import Scorer
 from trainers.settings import Positive, Share
 
 _SATURATED = 0.01
@@ -74,7 +75,8 @@ class Oppo(Algorithm):
     def start(self, run: Run) -> None:
         super().start(run)
         env_attribute(run.env, "reference", "oppo")
-        self._oracle, self._fingerprint = run.scorer, ""
+        self._oracle: Scorer | None = None
+        self._fingerprint = ""
         if self.teacher:
             teacher = models.load_policy(self.teacher, run.config.hardware)
             if teacher.tokenizer.get_vocab() != run.scorer.policy.tokenizer.get_vocab():
@@ -83,30 +85,10 @@ class Oppo(Algorithm):
 
     def samples(self, groups: list[Group]) -> list[Sample]:
         played = [group.survivors for group in groups if group.survivors]
-        outcomes = [group_advantages(rewards_of(rollouts)) for rollouts in played]
-        # Anchoring gives a rollout with no advantage no credit, whatever its evidence.
-        wanted = [
-            [each for each, value in zip(rollouts, values, strict=True) if value or not self.anchoring]
-            for rollouts, values in zip(played, outcomes, strict=True)
-        ]
-        evidence = self._evidence(
-            [each if len(rollouts) > 1 else [] for each, rollouts in zip(wanted, played, strict=True)]
-        )
-        advantages, tracks = [], []
-        for rollouts, values in zip(played, outcomes, strict=True):
-            prior = (sum(each.success for each in rollouts) + 1) / (len(rollouts) + 2)
-            lengths = [[len(step.ids) for step in each.steps] for each in rollouts]
-            credits = []
-            for rollout, value, counts in zip(rollouts, values, lengths, strict=True):
-                own = evidence.get(id(rollout), value.new_zeros(sum(counts)))
-                track = beliefs(own, prior, self.clip, self.decay)
-                tracks += [track[:-1]] if id(rollout) in evidence else []
-                steps = track.diff() if self.tracking else own.clamp(-self.clip, self.clip)
-                # Rewards that are not finite must reach the learner, which then skips the update.
-                credits.append((anchor(steps, value) if self.anchoring else steps) + 0 * value)
-            scaled = normalise(credits, self.normalisation)
-            advantages += [each.split(counts) for each, counts in zip(scaled, lengths, strict=True)]
-        if tracks:
+        evidence = self._evidence(list(map(self._worth_scoring, played)))
+        tracks: list[Tensor] = []
+        advantages = [each for rollouts in played for each in self._credit(rollouts, evidence, tracks)]
+        if evidence:
             belief = torch.cat(tracks)
             self.run.metrics |= {
                 "evidence_mean": torch.cat(list(evidence.values())).mean().item(),
@@ -121,29 +103,36 @@ class Oppo(Algorithm):
         if state["teacher"] != self._fingerprint:
             raise InputError(f"The teacher {self.teacher!r} has changed, so the run cannot be resumed.")
 
+    def _worth_scoring(self, rollouts: list[Trajectory]) -> list[Trajectory]:
+        """Anchoring gives a rollout with no advantage no credit, whatever its evidence."""
+        if not self.anchoring:
+            return rollouts if len(rollouts) > 1 else []
+        return list(compress(rollouts, group_advantages(rewards_of(rollouts))))
+
     def _evidence(self, groups: list[list[Trajectory]]) -> dict[int, Tensor]:
-        """By rollout, how much likelier the answer makes each sampled token."""
-        run, oracle = self.run, self._oracle
-        answers = [run.privileged(group[0].task, "reference") if group else "" for group in groups]
+        """By step, how much likelier the answer makes each sampled token."""
+        answers = [self.run.privileged(group[0].task, "reference") if group else "" for group in groups]
         if self.shuffle_blocks:
             answers = from_other_tasks(answers)
-        shown = [
-            (each, answer) for group, answer in zip(groups, answers, strict=True) for each in group if answer
-        ]
-        pairs = [
-            pair
-            for rollout, answer in shown
-            for pair in zip(rollout.steps, run.from_the_start(rollout, "answer", answer), strict=True)
-        ]
-        fitting = [(step, informed) for step, informed in pairs if oracle.fits(informed)]
-        steps = [step for step, _ in fitting]
-        plain = oracle.logprobs(steps) if self.teacher else oracle.as_sampled(steps)
-        scored = zip(steps, oracle.logprobs([informed for _, informed in fitting]), plain, strict=True)
-        by_step = {id(step): informed - own for step, informed, own in scored}
-        run.metrics |= {"teacher_steps": len(fitting), "teacher_too_long": len(pairs) - len(fitting)}
-        return {
-            id(rollout): torch.cat(
-                [by_step.get(id(s), torch.zeros(len(s.ids)).double()) for s in rollout.steps]
-            )
-            for rollout, _ in shown
-        }
+        pairs: list[tuple[Step, Step]] = []
+        for group, answer in zip(groups, answers, strict=True):
+            for rollout in group if answer else ():
+                pairs += zip(rollout.steps, self.run.from_the_start(rollout, "answer", answer), strict=True)
+        return self.run.gaps(pairs, self._oracle)
+
+    def _credit(
+        self, rollouts: list[Trajectory], evidence: dict[int, Tensor], tracks: list[Tensor]
+    ) -> list[Sequence[Tensor]]:
+        """One group's advantages, step by step. The beliefs of its scored rollouts are added to `tracks`."""
+        prior = (sum(each.success for each in rollouts) + 1) / (len(rollouts) + 2)
+        credits = []
+        for rollout, outcome in zip(rollouts, group_advantages(rewards_of(rollouts)), strict=True):
+            own = torch.cat([evidence.get(id(s), outcome.new_zeros(len(s.ids))) for s in rollout.steps])
+            track = beliefs(own, prior, self.clip, self.decay)
+            if any(id(step) in evidence for step in rollout.steps):
+                tracks.append(track[:-1])
+            steps = track.diff() if self.tracking else own.clamp(-self.clip, self.clip)
+            # A reward that is not finite must reach the learner, which then skips the update.
+            credits.append((anchor(steps, outcome) if self.anchoring else steps) + 0 * outcome)
+        scaled = zip(rollouts, normalise(credits, self.normalisation), strict=True)
+        return [each.split([len(step.ids) for step in rollout.steps]) for rollout, each in scaled]

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from torch import Tensor
+
 from trainers.encoding import Block, Encoder
 from trainers.environments import env_attribute
 from trainers.records import Step, Task, Trajectory
-from trainers.scorer import Scorer
+from trainers.scorer import Scorer, Weights
 from wrappers import Chat
 
 if TYPE_CHECKING:
@@ -45,6 +47,21 @@ class Run:
         first = rollout.steps[0].context
         opening = self.encoder.with_block(first, kind, text)
         return [replace(step, context=opening + step.context[len(first) :]) for step in rollout.steps]
+
+    def gaps(
+        self, pairs: list[tuple[Step, Step]], oracle: Scorer | None = None, weights: Weights | None = None
+    ) -> dict[int, Tensor]:
+        """For each (step, step with a block), by `id(step)`: how much likelier the block makes each token.
+
+        An `oracle` gives both terms. `weights` give the first alone. A step that no longer fits is left out.
+        """
+        scorer = oracle or self.scorer
+        fitting = [pair for pair in pairs if scorer.fits(pair[1])]
+        self.metrics |= {"teacher_steps": len(fitting), "teacher_too_long": len(pairs) - len(fitting)}
+        steps = [step for step, _ in fitting]
+        plain = oracle.logprobs(steps) if oracle else scorer.as_sampled(steps)
+        informed = scorer.logprobs([step for _, step in fitting], weights)
+        return {id(step): more - less for step, more, less in zip(steps, informed, plain, strict=True)}
 
 
 def from_other_tasks(blocks: list[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Literal
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from trainers.algorithms.base import EPSILON, Algorithm, rewards_of
 from trainers.algorithms.grpo import group_advantages
 from trainers.algorithms.run import Run, from_other_tasks
+from trainers.encoding import Block
 from trainers.environments import env_attribute
 from trainers.packing import PerToken, Sample
 from trainers.records import Group, Step, Trajectory
@@ -68,7 +70,7 @@ class StepOpsd(Algorithm):
         super().start(run)
         if self.hindsight == "reference":
             env_attribute(run.env, "reference", "algorithm.hindsight = reference")
-        commands_listed = "admissible" in run.env.env.observation_space.keys()  # type: ignore[attr-defined] # noqa: SIM118
+        commands_listed = "admissible" in getattr(run.env.env.observation_space, "spaces", {})
         action_only = self.spans == "action" or (self.spans == "auto" and commands_listed)
         self._span_names = ("action",) if action_only else ("reasoning", "action")
         self._decay_updates = self.decay_share * run.config.updates
@@ -85,18 +87,11 @@ class StepOpsd(Algorithm):
         rollouts = [each for group in groups for each in group.survivors]
         plain = torch.cat([group_advantages(rewards_of(group.survivors)) for group in groups])
         blocks = self._blocks(groups) if mix else [""] * len(rollouts)
-        taught = {
-            id(step): self.run.before_reply(
-                step, "answer" if self.hindsight == "reference" else "hindsight", block
-            )
-            for rollout, advantage, block in zip(rollouts, plain, blocks, strict=True)
-            for step in (rollout.steps if block and advantage else ())
-            if self._span(step)
-        }
-        gaps = self._gaps([step for each in rollouts for step in each.steps if id(step) in taught], taught)
-        return self.weigh(
-            rollouts, [self._shape(*pair, gaps, mix) for pair in zip(rollouts, plain, strict=True)]
-        )
+        # A rollout with no advantage has nothing to rescale.
+        taught = list(compress(zip(rollouts, blocks, strict=True), plain))
+        gaps = self._gaps(taught)
+        shaped = [self._shape(each, value, gaps, mix) for each, value in zip(rollouts, plain, strict=True)]
+        return self.weigh(rollouts, shaped)
 
     def after_update(self, groups: list[Group]) -> None:
         if not self.mix_at(self.run.update + 1):
@@ -135,14 +130,13 @@ class StepOpsd(Algorithm):
     def _span(self, step: Step) -> list[int]:
         return sorted({at for name in self._span_names for at in range(*step.spans.get(name, (0, 0)))})
 
-    def _gaps(self, steps: list[Step], taught: dict[int, Step]) -> dict[int, Tensor]:
+    def _gaps(self, taught: list[tuple[Trajectory, str]]) -> dict[int, Tensor]:
         """By step, the teacher's log-probabilities less the policy's, on the span."""
-        scorer, count = self.run.scorer, len(steps)
-        steps = [step for step in steps if scorer.fits(taught[id(step)])]
-        teacher = scorer.logprobs([taught[id(step)] for step in steps], self._teacher)
-        scored = zip(steps, teacher, scorer.as_sampled(steps), strict=True)
-        gaps = {id(step): (theirs - own)[self._span(step)] for step, theirs, own in scored}
-        self.run.metrics |= {"teacher_steps": len(steps), "teacher_too_long": count - len(steps)}
+        kind: Block = "answer" if self.hindsight == "reference" else "hindsight"
+        steps = [(step, text) for each, text in taught if text for step in each.steps if self._span(step)]
+        pairs = [(step, self.run.before_reply(step, kind, text)) for step, text in steps]
+        whole = self.run.gaps(pairs, weights=self._teacher)
+        gaps = {id(step): whole[id(step)][self._span(step)] for step, _ in steps if id(step) in whole}
         if gaps:
             flat = torch.cat(list(gaps.values()))
             self.run.metrics |= {
