@@ -64,12 +64,8 @@ class Learner:
         count = min(settings.minibatches, len(rows))
         minibatches = [self._batches(rows[start::count]) for start in range(count)]
         # The first minibatch meets unchanged weights, so its old log-probabilities come free.
-        old: dict[int, Tensor] = {}
-        for batch in (batch for batches in minibatches[1:] for batch in batches):
-            if batch.sampler_logprobs is not None and not batch.replayed.all():
-                poll()
-                with torch.no_grad():
-                    old[id(batch)] = self._score(self._policy, batch)[0]
+        later = [batch for batches in minibatches[1:] for batch in batches]
+        old = self._old_logprobs(later, poll)
 
         sums: dict[str, float] = defaultdict(float)
         self.optimizer.zero_grad()
@@ -81,9 +77,8 @@ class Learner:
                 # Scaling by the count keeps each token's share of the update, whatever its minibatch.
                 (self._loss(batch, old, sums) * count).backward()
             if number == 0:
-                scored = [batch for each in minibatches for batch in each if id(batch) in old]
-                all_replayed = all(sample.replayed for sample in useful)
-                gap = self._gap_alone(samples) if all_replayed else self._checked_gap(scored, old)
+                all_replayed = all(batch.replayed.all() for batch in batches)
+                gap = self._gap_alone(samples) if all_replayed else self._checked_gap(batches, old)
             norm = self.optimizer.step(lr)
             sums["grad_norm"] += norm / len(steps)
             if not math.isfinite(norm):
@@ -95,6 +90,17 @@ class Learner:
             sums[name] /= tokens
         sums["loss"] /= settings.epochs
         return {**sums, "logprob_gap": gap, "trained_tokens": sum(len(row.tokens) for row in rows)}
+
+    @torch.no_grad()
+    def _old_logprobs(self, batches: list[Batch], poll: Callable[[], None]) -> dict[int, Tensor]:
+        """In float32 they are the sampler's, which the first minibatch's gap vouches for."""
+        old = {}
+        for batch in batches:
+            if batch.sampler_logprobs is not None:
+                poll()
+                exact = self._policy.dtype == torch.float32
+                old[id(batch)] = batch.sampler_logprobs if exact else self._score(self._policy, batch)[0]
+        return old
 
     def _loss(self, batch: Batch, old: dict[int, Tensor], sums: dict[str, float]) -> Tensor:
         settings = self._settings
