@@ -13,7 +13,7 @@ import tyro
 
 from trainers import resolve, train
 
-METHODS = ("grow", "stepopsd", "oppo", "avatar", "drgrpo", "dapo", "rloo", "gigpo")
+METHODS = ("stepopsd", "oppo", "grow", "avatar", "drgrpo", "dapo", "rloo", "gigpo")
 
 
 def seconds(method: str, env: str, model: str, updates: int, tasks: int) -> list[float]:
@@ -27,17 +27,17 @@ def seconds(method: str, env: str, model: str, updates: int, tasks: int) -> list
 def main(
     env: str = "agentgym/Household-v0",
     model: str = "nano",
-    updates: int = 6,
-    tasks: int = 8,
+    updates: int = 3,
+    tasks: int = 4,
     methods: tuple[str, ...] = METHODS,
 ) -> None:
     seconds("grpo", env, model, 1, 2)  # a process's first update pays for imports and first calls
-    times = {name: fmean(seconds(name, env, model, updates, tasks)) for name in ("grpo", *methods)}
-    again = fmean(seconds("grpo", env, model, updates, tasks))  # shows how far the machine drifts
-    baseline = (times["grpo"] + again) / 2
     print("| method | seconds an update | against GRPO |\n|---|---|---|")
-    for name, each in (*times.items(), ("grpo, again", again)):
-        print(f"| {name} | {each:.2f} | {each / baseline:.2f} |")
+    baseline = 0.0
+    for name in ("grpo", *methods, "grpo"):  # the second GRPO row shows how far the machine drifts
+        each = fmean(seconds(name, env, model, updates, tasks))
+        baseline = baseline or each
+        print(f"| {name} | {each:.2f} | {each / baseline:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

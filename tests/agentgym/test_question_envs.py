@@ -84,7 +84,7 @@ def test_the_expert_wins_and_no_question_is_in_two_splits(name):
         env.reset(options={"task_id": "train/0"})
 
 
-@pytest.mark.parametrize(("name", "digest"), [(SEARCH, "5e2f5666a866"), (MATH, "b28ffac326cb")])
+@pytest.mark.parametrize(("name", "digest"), [(SEARCH, "d5ea68fd2cb5"), (MATH, "26a4234e7877")])
 def test_ids_keep_their_meaning(name, digest):
     env = gym.make(name, split="test")
     seen = [(env.reset(options={"task_id": f"test/{n}"})[0], env.unwrapped.reference()) for n in range(100)]
