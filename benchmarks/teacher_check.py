@@ -40,7 +40,7 @@ def logprob(run: Run, episode: Trajectory, kind: Block, text: str) -> float:
 
 
 def check(
-    env: str = "agentgym/Household-v0", model: str = "nano", episodes: int = 200
+    model: str = "nano", episodes: int = 200, env: str = "agentgym/Household-v0"
 ) -> dict[str, dict[str, float]]:
     """Mean log-probability of a whole episode's replies, and the 95% margin of own less other."""
     config = resolve("grpo", env=env, model=model)
