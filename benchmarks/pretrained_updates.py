@@ -13,6 +13,7 @@ import tyro
 from agentgym.files import write_atomic
 from agentgym.questions.sets import load_questions
 from trainers import resolve, train
+from trainers.settings import merge
 
 SHOWN = ("success_rate", "teacher_steps", "gap_mean", "evidence_mean", "grad_norm", "logprob_gap", "seconds")
 
@@ -47,9 +48,11 @@ def main(
     settings = {"updates": 8, "rollout": {"tasks": 3}, "learner": {"lr": 1e-3, "schedule": "linear"}}
     start = train(resolve("sft", model=model, **common, **settings), out / "sft", resume=True).model
     for method, options in (("stepopsd", {"decay_share": 0.0}), ("oppo", {})):
-        rollout = {"tasks": 3 if searches else 32, "group_size": 8, "invalid_penalty": 0.0}
+        rollout = {"tasks": 6 if searches else 48, "group_size": 8, "invalid_penalty": 0.0}
         settings = {"updates": updates, "seed": 1, "algorithm": options, "rollout": rollout}
-        train(resolve(method, model=str(start), **common, **settings), out / method, resume=True)
+        settings["sampling"] = {"temperature": 1.0 if searches else 0.6}  # a guess needs likely numbers
+        config = resolve(method, model=str(start), **merge(common, settings))
+        train(config, out / method, resume=True)
         for row in map(json.loads, (out / method / "metrics.jsonl").read_text().splitlines()):
             print(method, {name: float(f"{row[name]:.3g}") for name in SHOWN if name in row})
 
