@@ -13,7 +13,7 @@ from trainers.environments import env_attribute
 from trainers.records import Step, Task
 
 # Hindsight is the hardest to read, so it is shown twice as often.
-_BLOCKS: tuple[Block, ...] = ("hindsight", "hindsight", "answer", "hint")
+USUAL_BLOCKS: tuple[Block, ...] = ("hindsight", "hindsight", "answer", "hint")
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,14 @@ class Demonstrator:
         max_context: int,
         noise: float = 0.0,
         blocks: float = 0.0,
+        block_kinds: Sequence[Block] = USUAL_BLOCKS,
         recordings: Mapping[Task, Sequence[wrappers.Episode]] | None = None,
     ) -> None:
         self.encoder = encoder
         self._max_context = max_context
         self._noise = noise
         self._blocks = blocks
+        self._block_kinds = block_kinds
         self._recordings = recordings
         self._advice: dict[Episode, _Advice] = {}
         self._replaying: dict[Episode, wrappers.Episode] = {}
@@ -52,7 +54,7 @@ class Demonstrator:
     def _step(self, episode: Episode) -> Step | None:
         number = len(episode.trajectory.steps)
         if number == 0 and episode.rng.random() < self._blocks:
-            self._advice[episode] = _draw_advice(episode)
+            self._advice[episode] = _draw_advice(episode, episode.rng.choice(self._block_kinds))
         context = episode.context(self.encoder)
         advice = self._advice.get(episode)
         if advice and number < advice.first_step:
@@ -100,8 +102,7 @@ def _stray_command(episode: Episode) -> str:
     return random_command(episode) if episode.chat.observation.get("admissible") else ""
 
 
-def _draw_advice(episode: Episode) -> _Advice:
-    kind = episode.rng.choice(_BLOCKS)
+def _draw_advice(episode: Episode, kind: Block) -> _Advice:
     if kind != "hindsight":
         source = "reference" if kind == "answer" else "hint"
         return _Advice(kind, env_attribute(episode.chat, source, f"Teaching {kind} blocks")(), 0)

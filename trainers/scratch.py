@@ -47,10 +47,7 @@ def fit_tokenizer(texts: list[str], vocabulary: int, keywords: Iterable[str] = (
     Names (words that precede a number), numbers and `keywords` never merge with their neighbours. A
     thing is then the same token wherever it appears, and copying it is easy to learn.
     """
-    names = Counter(name for text in texts for name in re.findall(r"\b[a-z]+(?= \d)", text))
-    pattern = r" ?\d{1,2}(?:, a(?= ))?"  # taking in a list's ", a" saves a token for each entry
-    if names:
-        pattern += rf"| ?\b(?:{'|'.join(sorted(name for name, _ in names.most_common(256)))})\b"
+    pattern = _things(texts)
     pattern += "".join(f"|{re.escape(word)}" for word in sorted(keywords, key=len, reverse=True))
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.Sequence(
@@ -75,6 +72,17 @@ def fit_tokenizer(texts: list[str], vocabulary: int, keywords: Iterable[str] = (
         pad_token=_END,
         chat_template=_CHAT_TEMPLATE,
     )
+
+
+def _things(texts: list[str]) -> str:
+    """A pattern for the numbers and names in `texts`."""
+    if any(re.search(r"^\d+$", text, re.MULTILINE) for text in texts):
+        return r"\d{1,2}"  # an answer on a line of its own must be the token that it is in a sentence
+    names = Counter(name for text in texts for name in re.findall(r"\b[a-z]+(?= \d)", text))
+    pattern = r" ?\d{1,2}(?:, a(?= ))?"  # taking in a list's ", a" saves a token for each entry
+    if names:
+        pattern += rf"| ?\b(?:{'|'.join(sorted(name for name, _ in names.most_common(256)))})\b"
+    return pattern
 
 
 def _sample_text(collector: Collector, tasks: list[Task]) -> list[str]:

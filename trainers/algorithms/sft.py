@@ -11,7 +11,8 @@ from agentgym.errors import InputError
 from trainers.agents import ModelAgent
 from trainers.algorithms.base import Aggregation, Algorithm
 from trainers.collector import Agent
-from trainers.demonstrations import Demonstrator
+from trainers.demonstrations import USUAL_BLOCKS, Demonstrator
+from trainers.encoding import Block
 from trainers.records import Task, Trajectory
 from trainers.settings import Share
 
@@ -28,6 +29,8 @@ class Sft(Algorithm):
     """Share of the expert's steps replaced by a mistake, which is not learnt, so that recovery is."""
     blocks: Share = 0.0
     """Share of episodes in which the expert is shown, and follows, a hindsight, answer or hint block."""
+    block_kinds: tuple[Block, ...] = USUAL_BLOCKS
+    """What such a block is drawn from. A kind that is listed twice is shown twice as often."""
 
     compares_rollouts: ClassVar[bool] = False
 
@@ -35,8 +38,10 @@ class Sft(Algorithm):
         return [[float(step.author != "noise" and step.valid) for step in each.steps] for each in rollouts]
 
     def agent(self, policy: ModelAgent) -> Agent:
+        if self.blocks and not self.block_kinds:
+            raise InputError("algorithm.blocks needs at least one kind in algorithm.block_kinds.")
         if not self.episodes:
-            return Demonstrator(policy.encoder, policy.max_context, self.noise, self.blocks)
+            return Demonstrator(policy.encoder, policy.max_context, self.noise, self.blocks, self.block_kinds)
         if self.noise or self.blocks:
             raise InputError("algorithm.noise and algorithm.blocks need the expert, not algorithm.episodes.")
         return Demonstrator(policy.encoder, policy.max_context, recordings=self._recordings)
