@@ -11,13 +11,17 @@ import gymnasium as gym
 
 from agentgym.errors import EnvError
 from trainers.encoding import Encoder, Message
+from trainers.env_process import EnvProcesses
 from trainers.environments import make_env
 from trainers.records import Group, Step, Task, Tokens, Trajectory
-from trainers.settings import ChatSettings, RolloutSettings
+from trainers.settings import ChatSettings, HardwareSettings, RolloutSettings
 from wrappers import Chat, InvalidActionPenalty, RevisitPenalty
 
 # Once one slow environment has answered, the others get this long to join its batch.
 _LINGER_SECONDS = 0.02
+_POLL_SECONDS = 0.5  # a stuck environment must not keep a signal waiting
+
+OnRound = Callable[[int, int], None]  # is told how many episodes have ended, of how many
 
 
 @dataclass(eq=False)
@@ -52,10 +56,14 @@ class Agent(Protocol):
 
 
 def make_chat(
-    name: str, args: dict[str, Any], settings: ChatSettings, rollout: RolloutSettings | None = None
+    name: str,
+    args: dict[str, Any],
+    settings: ChatSettings,
+    rollout: RolloutSettings | None = None,
+    make: Callable[[str, dict[str, Any]], gym.Env[Any, Any]] = make_env,
 ) -> Chat:
     """The environment as a conversation. With `rollout`, it has the penalties of training."""
-    env: gym.Env[Any, Any] = make_env(name, args)
+    env = make(name, args)
     if rollout and rollout.invalid_penalty:
         env = InvalidActionPenalty(env, rollout.invalid_penalty)
     if rollout and rollout.revisit_penalty:
@@ -80,7 +88,7 @@ class Collector:
         agent: Agent,
         tasks: Sequence[Task],
         group_size: int = 1,
-        on_round: Callable[[int, int], None] = lambda done, total: None,
+        on_round: OnRound = lambda done, total: None,
     ) -> list[Group]:
         """Play each task `group_size` times. `on_round` may raise to abandon the collection."""
         groups = [Group(task, [Trajectory(task) for _ in range(group_size)]) for task in tasks]
@@ -143,11 +151,23 @@ class Collector:
             self._idle.append(episode.chat)
 
 
+def open_collector(
+    name: str,
+    args: dict[str, Any],
+    chat: ChatSettings,
+    hardware: HardwareSettings,
+    rollout: RolloutSettings | None = None,
+) -> Collector:
+    make = EnvProcesses(hardware.env_deadline) if hardware.env_processes else make_env
+    max_steps = rollout.max_steps if rollout else 0
+    return Collector(lambda: make_chat(name, args, chat, rollout, make), hardware.live_episodes, max_steps)
+
+
 def _ready(live: dict[Episode, Future[None] | None]) -> list[Episode]:
-    """The episodes whose environments have answered, after waiting for at least one."""
+    """The episodes whose environments have answered, after a wait for at least one."""
     pending = [work for work in live.values() if work]
     if len(pending) == len(live):
-        wait(pending, return_when=FIRST_COMPLETED)
+        wait(pending, _POLL_SECONDS, FIRST_COMPLETED)
     done, _ = wait(pending, timeout=_LINGER_SECONDS)
     for work in done:
         work.result()  # a bug in an environment surfaces here

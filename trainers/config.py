@@ -1,9 +1,11 @@
 """A training run's whole configuration, and how its layers are resolved."""
 
 import dataclasses
+import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 import tomli_w
 from pydantic import SkipValidation
@@ -17,6 +19,7 @@ from trainers.environments import import_object
 from trainers.presets import CONFIG_FORMAT, load_settings
 from trainers.settings import (
     ChatSettings,
+    ClusterSettings,
     Count,
     CountOrZero,
     EvalSettings,
@@ -28,6 +31,7 @@ from trainers.settings import (
     SaveSettings,
     ScratchSettings,
     Section,
+    VllmSettings,
     check_prompting,
     merge,
     validate,
@@ -35,6 +39,9 @@ from trainers.settings import (
 
 _SUPERVISED_DEFAULTS = {"rollout": {"group_size": 1, "invalid_penalty": 0.0}, "learner": {"lr": 1e-5}}
 _LORA_DEFAULTS = {"learner": {"lr": 1e-4}}
+# These change where and how fast a run goes, and not what it learns.
+_FREE_ON_RESUME = {"updates", "save", "hardware", "sampler", "vllm", "cluster"}
+_MEMORY_SETTINGS = {"micro_batch_tokens", "gradient_checkpointing", "max_logprob_gap"}
 
 
 @dataclass
@@ -49,7 +56,7 @@ class TrainConfig(Section):
     env_args: Suppress[dict[str, Any]] = field(default_factory=dict)
     updates: Count = 150
     seed: CountOrZero = 0
-    sampler: Literal["torch"] = "torch"
+    sampler: Literal["torch", "vllm"] = "torch"
     chat: ChatSettings = field(default_factory=ChatSettings)
     sampling: SamplingSettings = field(default_factory=SamplingSettings)
     rollout: RolloutSettings = field(default_factory=RolloutSettings)
@@ -59,6 +66,8 @@ class TrainConfig(Section):
     save: SaveSettings = field(default_factory=SaveSettings)
     hardware: HardwareSettings = field(default_factory=HardwareSettings)
     scratch: ScratchSettings = field(default_factory=ScratchSettings)
+    vllm: VllmSettings = field(default_factory=VllmSettings)
+    cluster: ClusterSettings = field(default_factory=ClusterSettings)
 
 
 def resolve(algorithm: str, config: str | Path | None = None, /, **settings: Any) -> TrainConfig:
@@ -114,6 +123,21 @@ def differences(old: Any, new: Any) -> dict[str, Any]:
     return changed
 
 
+def check_same_run(config: TrainConfig, stored: Path) -> None:
+    """Refuse to resume under other settings than those in the file `stored`, if there is one."""
+    changed = differences(resolve(config.algorithm.name, stored), config) if stored.exists() else {}
+    names = [
+        f"{section}.{key}" if key else section
+        for section, value in changed.items()
+        for key in (value if isinstance(value, dict) and value else [""])
+        if section not in _FREE_ON_RESUME and key not in _MEMORY_SETTINGS
+    ]
+    if names:
+        raise InputError(
+            f"A resumed run keeps its settings, but these differ from {stored}: {', '.join(names)}."
+        )
+
+
 def _for_env(preset: dict[str, Any], env: object) -> dict[str, Any]:
     """Settings with their [per_env."<id>"] table, if they have one for `env`, laid over the rest."""
     tables = preset.pop("per_env", {})
@@ -143,3 +167,28 @@ def _check(config: TrainConfig) -> None:
         raise InputError("Training needs sampling.temperature above 0: greedy rollouts would all be alike.")
     if config.model == "scratch" and config.lora.rank:
         raise InputError("A scratch model has nothing to adapt. Leave lora.rank at 0.")
+    _check_placing(config)
+
+
+def _check_placing(config: TrainConfig) -> None:
+    vllm, cluster, launched = config.vllm, config.cluster, int(os.environ.get("WORLD_SIZE", "1"))
+    if cluster.learner_ranks and "TORCHELASTIC_RUN_ID" in os.environ:
+        raise InputError("torchrun has already started the ranks. Leave cluster.learner_ranks at 0.")
+    if config.sampler != "vllm":
+        if vllm.url:
+            raise InputError("vllm.url needs --sampler vllm.")
+        return
+    if vllm.url and urlsplit(vllm.url).scheme not in ("http", "https"):
+        raise InputError(f"vllm.url must be like http://127.0.0.1:8000, not {vllm.url!r}.")
+    if vllm.url and cluster.rollout_workers:
+        raise InputError("Rollout workers start their own vLLM engines, so they cannot go with vllm.url.")
+    if vllm.staging and not Path(vllm.staging).is_dir():
+        raise InputError(f"vllm.staging must be a folder, and there is none at {vllm.staging}.")
+    if vllm.transfer != "files" and config.lora.rank:
+        raise InputError("An adapter travels as a file. Leave vllm.transfer at files.")
+    if vllm.transfer == "nccl" and not vllm.url:
+        raise InputError("vllm.transfer = nccl is for a server on other cards. Give vllm.url, or use ipc.")
+    if vllm.transfer == "ipc" and (vllm.url or max(launched, cluster.learner_ranks) > 1):
+        raise InputError(
+            "vllm.transfer = ipc is for one rank and its own engine. Use files, or nccl to a server."
+        )

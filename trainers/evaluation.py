@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
@@ -19,9 +20,9 @@ from agentgym.errors import EnvError, InputError, require
 from agentgym.files import write_atomic
 from trainers import model_settings
 from trainers.agents import ModelAgent, ScriptedAgent, expert_command, random_command
-from trainers.collector import Agent, Collector, make_chat
+from trainers.collector import OnRound, open_collector
 from trainers.environments import data_hash, with_split
-from trainers.records import Trajectory
+from trainers.records import Group, Task, Trajectory
 from trainers.settings import (
     ChatSettings,
     Count,
@@ -35,10 +36,9 @@ from trainers.settings import (
     validate,
 )
 from trainers.tasks import evaluation_tasks
+from wrappers import Chat
 
 EVALUATION_FORMAT = 1
-
-OnRound = Callable[[int, int], None]
 
 
 @dataclass
@@ -75,31 +75,29 @@ def evaluate(config: EvalConfig, on_round: OnRound = lambda done, total: None) -
         raise InputError("A scratch model is untrained. Train one, then evaluate its model folder.")
     check_prompting(config.chat, config.sampling)
     config = replace(config, env_args=with_split(config.env, config.env_args, "test"))
-    collector = Collector(
-        lambda: make_chat(config.env, config.env_args, config.chat), config.hardware.live_episodes
-    )
-    with closing(collector):
+    with closing(open_collector(config.env, config.env_args, config.chat, config.hardware)) as collector:
         if config.model is None:
             agent = ScriptedAgent(expert_command if config.agent == "expert" else random_command)
-            return score(config, collector, agent, on_round)
+            return score(config, collector.env, partial(collector.collect, agent, on_round=on_round))
         require("torch", "train"), require("transformers", "train")
         from trainers.models import load_policy
         from trainers.samplers.torch_sampler import TorchSampler
 
         policy = load_policy(config.model, config.hardware)
-        player = ModelAgent(TorchSampler(policy), policy.encoder(config.chat.reasoning), config.sampling)
+        sampler = TorchSampler(policy, config.hardware.cuda_graphs)
+        player = ModelAgent(sampler, policy.encoder(config.chat.reasoning), config.sampling)
         return {
-            **score(config, collector, player, on_round),
+            **score(config, collector.env, partial(collector.collect, player, on_round=on_round)),
             "model_hash": _model_hash(config.model) or getattr(policy.model.config, "_commit_hash", None),
             "device": str(policy.device),
             "dtype": str(policy.dtype).removeprefix("torch."),
         }
 
 
-def score(config: EvalConfig, collector: Collector, agent: Agent, on_round: OnRound) -> dict[str, Any]:
+def score(config: EvalConfig, env: Chat, play: Callable[[list[Task]], list[Group]]) -> dict[str, Any]:
     """The contents of an evaluation file."""
-    started, env = time.monotonic(), collector.env
-    groups = collector.collect(agent, evaluation_tasks(env, config.seed, config.limit), on_round=on_round)
+    started = time.monotonic()
+    groups = play(evaluation_tasks(env, config.seed, config.limit))
     played = [group.trajectories[0] for group in groups]
     if all(each.error for each in played):
         raise EnvError(f"All {len(played)} episodes ended in an error. The first: {played[0].error}")

@@ -100,7 +100,7 @@ def _local_model(name: str, run: Run) -> Callable[[str], str]:
             return ""
         request = Request(0, context, 0, _MAX_TOKENS, temperature=0, stop_ids=encoder.stop_ids)
         (completion,) = sampler.generate([request])
-        sampler.sync(0)
+        sampler.rest()
         return encoder.decode(completion.ids)
 
     return ask

@@ -1,6 +1,5 @@
 """Turns samples into optimiser steps. Every algorithm shares it."""
 
-import copy
 import math
 import random
 from collections import defaultdict
@@ -9,14 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from agentgym.errors import InputError
 from trainers.errors import TrainingStopped
 from trainers.optimizer import Optimizer
-from trainers.packing import Batch, Row, Sample, micro_batches, pack
+from trainers.packing import Batch, Row, Sample, pack
 from trainers.policy import Policy
 from trainers.settings import LearnerSettings
+from trainers.sharding import decoder_layers
 
 _MAX_IMPORTANCE_WEIGHT = 2.0
 _DUAL_CLIP = 3.0
@@ -35,16 +34,25 @@ def kl_estimate(logprobs: Tensor, reference: Tensor) -> Tensor:
 class Learner:
     """Sampled steps get the clipped objective, and demonstrated ones cross-entropy."""
 
-    def __init__(self, policy: Policy, settings: LearnerSettings, temperature: float = 1.0) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        settings: LearnerSettings,
+        temperature: float = 1.0,
+        reference: Policy | None = None,
+        exact_sampler: bool = False,
+    ) -> None:
+        """`reference` is the starting model, for a KL term. With LoRA, the policy's own base serves.
+
+        An `exact_sampler` has the learner's weights and arithmetic, so its log-probabilities need neither
+        computing again nor correcting.
+        """
         self._policy = policy
         self._settings = settings
         self._temperature = temperature
+        self._frozen = reference
+        self._exact_sampler = exact_sampler
         self.optimizer = Optimizer(policy, settings)
-        self._frozen: Policy | None = None
-        if settings.kl and not hasattr(policy.model, "disable_adapter"):
-            self._frozen = Policy(
-                copy.deepcopy(policy.model).requires_grad_(False), policy.tokenizer, policy.dtype
-            )
         if settings.gradient_checkpointing:
             _checkpoint_layers(policy.model)
 
@@ -65,44 +73,55 @@ class Learner:
         minibatches = [self._batches(rows[start::count]) for start in range(count)]
         # The first minibatch meets unchanged weights, so its old log-probabilities come free.
         later = [batch for batches in minibatches[1:] for batch in batches]
-        old = self._old_logprobs(later, poll)
+        sampled = any(sample.step.logprobs is not None for sample in useful)
+        old = self._old_logprobs(later, poll) if sampled else {}
 
-        sums: dict[str, float] = defaultdict(float)
+        sums: dict[str, Any] = defaultdict(float)
+        norms = []
         self.optimizer.zero_grad()
-        steps = minibatches * settings.epochs
-        for number, batches in enumerate(steps):
+        for number, batches in enumerate(minibatches * settings.epochs):
             for batch in batches:
                 if number == 0:
                     poll()
-                # Scaling by the count keeps each token's share of the update, whatever its minibatch.
-                (self._loss(batch, old, sums) * count).backward()
+                # Each token keeps its share of the update, whatever its minibatch. FSDP averages over ranks.
+                with self._policy.running_batches():
+                    (self._loss(batch, old, sums) * (count * self._policy.ranks.size)).backward()
             if number == 0:
-                all_replayed = all(batch.replayed.all() for batch in batches)
+                all_replayed = all(sample.replayed for row in rows[::count] for sample in row.samples)
                 gap = self._gap_alone(samples) if all_replayed else self._checked_gap(batches, old)
-            norm = self.optimizer.step(lr)
-            sums["grad_norm"] += norm / len(steps)
-            if not math.isfinite(norm):
-                sums["skipped_steps"] += 1
+            norms.append(self.optimizer.step(lr))
         if not self.optimizer.weights_are_finite():
             raise TrainingStopped("The weights are no longer finite, and were not saved. Lower learner.lr.")
-        tokens = sums.pop("tokens")
-        for name in sums.keys() & {"entropy", "clip_share", "kl"}:
-            sums[name] /= tokens
-        sums["loss"] /= settings.epochs
-        return {**sums, "logprob_gap": gap, "trained_tokens": sum(len(row.tokens) for row in rows)}
+        sums["trained_tokens"] = sum(batch.tokens for each in minibatches for batch in each if batch.samples)
+        return {**self._metrics(sums, norms), "logprob_gap": gap}
+
+    def _metrics(self, sums: dict[str, Any], norms: list[float]) -> dict[str, float]:
+        totals = self._over_ranks(sums)
+        tokens = totals.pop("tokens")
+        means = {name: totals[name] / tokens for name in totals.keys() & {"entropy", "clip_share", "kl"}}
+        metrics = {**totals, **means, "loss": totals["loss"] / self._settings.epochs}
+        if skipped := sum(not math.isfinite(norm) for norm in norms):
+            metrics["skipped_steps"] = skipped
+        return {**metrics, "grad_norm": sum(norms) / len(norms)}
+
+    def _over_ranks(self, sums: dict[str, Any]) -> dict[str, float]:
+        totals: dict[str, float] = defaultdict(float)
+        for share in self._policy.ranks.gather({name: float(value) for name, value in sums.items()}):
+            for name, value in share.items():
+                totals[name] += value
+        return totals
 
     @torch.no_grad()
     def _old_logprobs(self, batches: list[Batch], poll: Callable[[], None]) -> dict[int, Tensor]:
-        """In float32 they are the sampler's, which the first minibatch's gap vouches for."""
+        """An exact sampler's will do, and the first minibatch's gap vouches for them."""
         old = {}
         for batch in batches:
-            if batch.sampler_logprobs is not None:
-                poll()
-                exact = self._policy.dtype == torch.float32
-                old[id(batch)] = batch.sampler_logprobs if exact else self._score(self._policy, batch)[0]
+            poll()
+            known = batch.sampler_logprobs if self._exact_sampler else None
+            old[id(batch)] = self._score(self._policy, batch)[0] if known is None else known
         return old
 
-    def _loss(self, batch: Batch, old: dict[int, Tensor], sums: dict[str, float]) -> Tensor:
+    def _loss(self, batch: Batch, old: dict[int, Tensor], sums: dict[str, Any]) -> Tensor:
         settings = self._settings
         reference = self._reference(batch) if settings.kl else None
         logprobs, entropy = self._score(self._policy, batch)
@@ -118,8 +137,7 @@ class Learner:
             bounded = batch.replayed & (batch.advantages < 0)
             objective = torch.where(bounded, objective.maximum(_DUAL_CLIP * batch.advantages), objective)
             totals["clip_share"] = (objective != ratio * batch.advantages).sum()
-            if self._policy.dtype != torch.float32:
-                # In low precision the cached sampler is not quite the learner.
+            if not self._exact_sampler:
                 correction = (behaviour - batch.sampler_logprobs).exp()
                 objective = objective * correction.clamp(max=_MAX_IMPORTANCE_WEIGHT)
             losses = -objective
@@ -130,7 +148,7 @@ class Learner:
         loss = totals["loss"] = (losses * batch.weights).sum()
         sums["tokens"] += len(logprobs)
         for name, total in totals.items():
-            sums[name] += total.item()
+            sums[name] += total.detach()  # read once, at the end, so that a GPU is never kept waiting
         return loss
 
     @torch.no_grad()
@@ -141,27 +159,28 @@ class Learner:
             return self._score(self._policy, batch)[0]
 
     def _score(self, policy: Policy, batch: Batch) -> tuple[Tensor, Tensor]:
-        return policy.logprobs(batch.ids, batch.positions, batch.targets, batch.allowed, self._temperature)
+        return policy.logprobs(batch, self._temperature)
 
     def _batches(self, rows: Sequence[Row]) -> list[Batch]:
-        return list(micro_batches(rows, self._settings.micro_batch_tokens, self._policy.device))
+        return self._policy.batches(rows, self._settings.micro_batch_tokens)
 
     @torch.no_grad()
     def _gap_alone(self, samples: Sequence[Sample]) -> float:
         """With nothing to learn from, one sequence still shows whether the sampler is in step."""
-        row = pack([sample for sample in samples if not sample.replayed])[:1]
-        batches = [batch for batch in self._batches(row) if batch.sampler_logprobs is not None]
+        fresh = [each for each in samples if not each.replayed and each.step.logprobs is not None]
+        batches = self._batches(pack(fresh)[:1])
         return self._checked_gap(
             batches, {id(batch): self._score(self._policy, batch)[0] for batch in batches}
         )
 
     def _checked_gap(self, batches: Sequence[Batch], old: dict[int, Tensor]) -> float:
         gaps = [
-            (old[id(batch)] - batch.sampler_logprobs)[~batch.replayed]
+            (old[id(batch)] - batch.sampler_logprobs)[~batch.replayed].abs()
             for batch in batches
             if batch.sampler_logprobs is not None
         ]
-        gap = torch.cat(gaps).abs().mean().item() if sum(map(len, gaps)) else 0.0
+        totals = self._over_ranks({"gap": sum(each.sum() for each in gaps), "tokens": sum(map(len, gaps))})
+        gap = totals["gap"] / max(totals["tokens"], 1)
         if gap > self._settings.max_logprob_gap:
             raise TrainingStopped(
                 f"Sampler and learner log-probabilities differ by {gap:.3g} on average, over the limit "
@@ -179,7 +198,7 @@ def _is_nonzero(value: float | Tensor) -> bool:
 
 
 def _checkpoint_layers(model: Any) -> None:
-    layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    layers = decoder_layers(model)
     if not layers:
         raise InputError(f"{type(model).__name__} does not support learner.gradient_checkpointing.")
     # transformers renamed this method within the releases that are supported.

@@ -1,18 +1,21 @@
-"""Opening and saving models."""
+"""Opening models."""
 
 import hashlib
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from agentgym.errors import InputError
 from trainers.model_settings import model_location
-from trainers.policy import Policy
+from trainers.policy import Policy, context_limit, stop_ids
+from trainers.ranks import ALONE, Ranks
 from trainers.settings import HardwareSettings, LoraSettings
+from trainers.sharding import whole
 
 transformers.utils.logging.disable_progress_bar()
 
@@ -32,7 +35,11 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
 
 
 def load_policy(
-    name: str, hardware: HardwareSettings, lora: LoraSettings | None = None, seed: int = 0
+    name: str,
+    hardware: HardwareSettings,
+    lora: LoraSettings | None = None,
+    seed: int = 0,
+    ranks: Ranks = ALONE,
 ) -> Policy:
     """Open a folder, a hub name or `nano`. With `lora` the model is for training, in full at rank 0."""
     if hardware.threads:
@@ -44,7 +51,7 @@ def load_policy(
     model.requires_grad_(lora is not None)
     if lora and lora.rank:
         model = _add_adapter(model, lora, seed)
-    return Policy(model.to(device), tokenizer, dtype)
+    return Policy(model, tokenizer, dtype, device, ranks)
 
 
 def fingerprint(policy: Policy) -> str:
@@ -52,23 +59,12 @@ def fingerprint(policy: Policy) -> str:
     digest = hashlib.sha256()
     for name, weight in policy.model.named_parameters():
         if "lora_" not in name:
-            digest.update(str(weight.detach().flatten()[-256:].bfloat16().tolist()).encode())
+            digest.update(str(whole(weight.detach()).flatten()[-256:].bfloat16().tolist()).encode())
     return digest.hexdigest()
 
 
-def save_adapter(policy: Policy, folder: Path) -> None:
-    policy.model.save_pretrained(folder, save_embedding_layers=False)
-    policy.tokenizer.save_pretrained(folder)
-
-
-def save_model(policy: Policy, folder: Path) -> None:
-    """Write whole weights. An adapter is merged in, after which the policy is no longer fit to train."""
-    model = policy.model.merge_and_unload() if hasattr(policy.model, "merge_and_unload") else policy.model
-    model.save_pretrained(folder)
-    policy.tokenizer.save_pretrained(folder)
-
-
-def _open(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
+def locate(name: str) -> str:
+    """The folder or hub name that `from_pretrained` takes."""
     location = model_location(name)
     folder = Path(location)
     if not folder.is_dir():
@@ -76,9 +72,35 @@ def _open(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
             r"\w[\w.-]*(/[\w.-]+)?", name
         ):
             raise InputError(f"There is no model folder at {name}.")
-        location = name
-    elif (folder / "model" / "config.json").is_file() and not (folder / "config.json").exists():
+        return name
+    if (folder / "model" / "config.json").is_file() and not (folder / "config.json").exists():
         raise InputError(f"{name} is a run folder. Its model is {folder / 'model'}.")
+    return location
+
+
+def describe(location: str) -> tuple[Any, list[int], int | None]:
+    """A model's tokenizer, the ids that end its replies, and its longest context, without its weights."""
+    config = AutoConfig.from_pretrained(location, trust_remote_code=False)
+    try:
+        generation = GenerationConfig.from_pretrained(location)
+    except OSError:
+        generation = GenerationConfig.from_model_config(config)
+    tokenizer = AutoTokenizer.from_pretrained(location, trust_remote_code=False)
+    return tokenizer, stop_ids(generation), context_limit(config)
+
+
+def adapter_config(lora: LoraSettings, weights: Iterable[str] = ()) -> Any:
+    """Given the names of an adapter's `weights`, it lists their layers, as a reader with no model needs."""
+    from peft import LoraConfig
+
+    layers = sorted({name.partition(".lora_")[0].rpartition(".")[2] for name in weights})
+    modules = layers or list(lora.modules) or "all-linear"
+    return LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=modules, task_type="CAUSAL_LM")
+
+
+def _open(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
+    location = locate(name)
+    folder = Path(location)
     try:
         if (folder / "adapter_config.json").is_file():
             return _open_adapter(folder, dtype)
@@ -106,13 +128,11 @@ def _open_adapter(folder: Path, dtype: torch.dtype) -> tuple[Any, Any]:
 
 
 def _add_adapter(model: Any, lora: LoraSettings, seed: int) -> Any:
-    from peft import LoraConfig, get_peft_model
+    from peft import get_peft_model
 
-    modules = list(lora.modules) or "all-linear"
-    config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=modules, task_type="CAUSAL_LM")
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         try:
-            return get_peft_model(model, config)
+            return get_peft_model(model, adapter_config(lora))
         except ValueError as error:
             raise InputError(f"lora.modules does not fit this model: {error}") from error

@@ -1,7 +1,7 @@
 """The optimiser over a policy's trainable weights, and its state as named tensors."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from trainers.policy import Policy
 from trainers.settings import LearnerSettings
+from trainers.sharding import local_part, placed_like, whole
 
 
 def learning_rate(settings: LearnerSettings, update: int, updates: int) -> float:
@@ -38,7 +39,9 @@ class Muon(torch.optim.Optimizer):
             if not self.state[weight]:
                 self.state[weight]["momentum"] = torch.zeros_like(weight)
             momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - group["momentum"])
-            direction = orthogonalise(weight.grad.lerp(momentum, group["momentum"]))
+            direction = placed_like(
+                orthogonalise(whole(weight.grad.lerp(momentum, group["momentum"]))), weight
+            )
             weight.mul_(1 - group["lr"] * group["weight_decay"])
             weight.sub_(direction, alpha=group["lr"] * 0.2 * math.sqrt(max(weight.shape)))
 
@@ -61,6 +64,7 @@ class Optimizer:
 
     def __init__(self, policy: Policy, settings: LearnerSettings) -> None:
         self._weights = policy.trainable()
+        self._ranks = policy.ranks
         self._max_grad_norm = settings.max_grad_norm
         tables = {id(each.weight) for each in policy.model.modules() if isinstance(each, torch.nn.Embedding)}
         tables.add(id(policy.model.get_output_embeddings().weight))
@@ -82,7 +86,7 @@ class Optimizer:
 
     def step(self, lr: float) -> float:
         """Clip the gradient and follow it, unless it is not finite. Returns its norm."""
-        norm = float(torch.nn.utils.clip_grad_norm_(self._weights.values(), self._max_grad_norm))
+        norm = float(whole(torch.nn.utils.clip_grad_norm_(self._weights.values(), self._max_grad_norm)))
         if math.isfinite(norm):
             for part in self._parts:
                 part.param_groups[0]["lr"] = lr
@@ -90,8 +94,11 @@ class Optimizer:
         self.zero_grad()
         return norm
 
+    @torch.no_grad()
     def weights_are_finite(self) -> bool:
-        return bool(torch.stack([weight.isfinite().all() for weight in self._weights.values()]).all())
+        # A sum is finite only if its terms are, and takes no memory to find.
+        sums = torch.stack([local_part(weight).sum() for weight in self._weights.values()])
+        return all(self._ranks.gather(bool(sums.isfinite().all())))
 
     def state(self) -> dict[str, Tensor]:
         """The trainable weights and their moments, as "<what>/<weight's name>"."""
@@ -103,14 +110,16 @@ class Optimizer:
         return tensors
 
     @torch.no_grad()
-    def load_state(self, tensors: dict[str, Tensor]) -> None:
+    def load_state(self, tensors: Mapping[str, Tensor]) -> None:
         moments: dict[Tensor, dict[str, Tensor]] = {}
         for path, tensor in tensors.items():
             key, _, name = path.partition("/")
+            weight = self._weights[name]
+            placed = placed_like(tensor, weight) if tensor.ndim else tensor
             if key == "weights":
-                self._weights[name].copy_(tensor)
+                weight.copy_(placed)
             else:
-                moments.setdefault(self._weights[name], {})[key] = tensor.clone()
+                moments.setdefault(weight, {})[key] = placed.clone()
         for part in self._parts:
             weights = enumerate(part.param_groups[0]["params"])
             state = {index: moments[weight] for index, weight in weights if weight in moments}

@@ -2,13 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from trainers.prefix_tree import PrefixTree, common_prefix
+from trainers.ranks import ALONE, Ranks
 from trainers.records import Step, Tokens
 
 PerToken = float | Tensor  # one value for the whole step, or one for each sampled token
+
+_KEYS_PER_TOKEN = 8  # attention holds each row's keys apart, shared or not, so those are bounded too
 
 
 @dataclass(frozen=True)
@@ -31,16 +37,21 @@ class Row:
 
 @dataclass(frozen=True)
 class Batch:
-    """`ids` is [rows, length]. The other fields have an entry for each sampled token."""
+    """The model's inputs for `samples`. The other fields have an entry for each sampled token."""
 
-    ids: Tensor
-    positions: Tensor  # in the flattened `ids`, of the token before
+    samples: list[Sample]
+    inputs: dict[str, Any]
+    positions: Tensor  # in the flattened input ids, of the token before
     targets: Tensor
     allowed: list[Tokens | None]
     advantages: Tensor
     weights: Tensor
     sampler_logprobs: Tensor | None
     replayed: Tensor
+
+    @property
+    def tokens(self) -> int:
+        return int(self.inputs["input_ids"].numel())
 
 
 def pack(samples: Sequence[Sample]) -> list[Row]:
@@ -57,31 +68,93 @@ def pack(samples: Sequence[Sample]) -> list[Row]:
     return rows
 
 
-def micro_batches(rows: Sequence[Row], token_budget: int, device: torch.device) -> Iterator[Batch]:
-    """Rows of like length, as many as fit the budget with their padding. A longer row goes alone."""
-    chosen: list[Row] = []
-    for row in sorted(rows, key=lambda row: -len(row.tokens)):
-        width = len(chosen[0].tokens) if chosen else 0
-        # Padding is computed like any token, so a much shorter row starts a batch of its own.
-        if chosen and (width * (len(chosen) + 1) > token_budget or len(row.tokens) < 0.75 * width - 16):
-            yield _batch(chosen, device)
-            chosen = []
-        chosen.append(row)
-    if chosen:
-        yield _batch(chosen, device)
+def micro_batches(
+    rows: Sequence[Row], token_budget: int, device: torch.device, as_trees: bool, ranks: Ranks = ALONE
+) -> list[Batch]:
+    """This rank's share of `rows`, in batches within the budget. A longer row goes alone."""
+    rows = sorted(rows, key=lambda row: row.tokens if as_trees else -len(row.tokens))
+    split = _sharing_prefixes if as_trees else _of_like_length
+    parts = [list(split(share, token_budget)) for share in _even_shares(rows, ranks.size)]
+    own = [_batch(each, device, as_trees) for each in parts[ranks.rank]]
+    # Sharded passes are collective, so every rank must make as many as the busiest.
+    idle = max(map(len, parts)) - len(own)
+    return own + [_batch([Row((0, 0), [])], device, as_trees) for _ in range(idle)]
 
 
 def _same_media(longer: Step, shorter: Step) -> bool:
     return longer.media[: len(shorter.media)] == shorter.media
 
 
-def _batch(rows: list[Row], device: torch.device) -> Batch:
-    width = len(rows[0].tokens) - 1  # the last token predicts nothing
+def _new_tokens(rows: list[Row]) -> list[int]:
+    return [
+        len(row.tokens) - common_prefix(before, row.tokens)
+        for before, row in zip([(), *(row.tokens for row in rows)], rows, strict=False)
+    ]
+
+
+def _even_shares(rows: list[Row], count: int) -> list[list[Row]]:
+    """Neighbours stay together, as they share the most."""
+    if count == 1:
+        return [rows]
+    shares: list[list[Row]] = [[] for _ in range(count)]
+    costs, spent = _new_tokens(rows), 0
+    total = sum(costs) + 1
+    for row, cost in zip(rows, costs, strict=True):
+        shares[(spent + cost // 2) * count // total].append(row)
+        spent += cost
+    return shares
+
+
+def _sharing_prefixes(rows: list[Row], token_budget: int) -> Iterator[list[Row]]:
+    new, start = _new_tokens(rows), 0
+    while start < len(rows):
+        tokens = keys = len(rows[start].tokens)
+        for end in range(start + 1, len(rows)):
+            tokens, keys = tokens + new[end], keys + len(rows[end].tokens)
+            if tokens > token_budget or keys > _KEYS_PER_TOKEN * token_budget:
+                # A cut costs the prefix that is run again, so it falls where the least is shared.
+                nearby = range(end, (start + end) // 2, -1)
+                cut = min(nearby, key=lambda at: len(rows[at].tokens) - new[at])
+                break
+        else:
+            cut = len(rows)
+        yield rows[start:cut]
+        start = cut
+
+
+def _of_like_length(rows: list[Row], token_budget: int) -> Iterator[list[Row]]:
+    chosen: list[Row] = []
+    for row in rows:
+        width = len(chosen[0].tokens) if chosen else 0
+        # Padding is computed like any token, so a much shorter row starts a batch of its own.
+        if chosen and (width * (len(chosen) + 1) > token_budget or len(row.tokens) < 0.75 * width - 16):
+            yield chosen
+            chosen = []
+        chosen.append(row)
+    if chosen:
+        yield chosen
+
+
+def _laid_out(
+    sequences: list[Tokens], device: torch.device, as_tree: bool
+) -> tuple[dict[str, Any], Sequence[np.ndarray]]:
+    """The model's inputs, and where in them each sequence's tokens lie."""
+    if as_tree:
+        tree = PrefixTree(sequences, device)
+        return tree.inputs(), tree.paths
+    # Padding is on the right, where causal attention never looks, so no mask is needed.
+    width = len(sequences[0])
+    ids = torch.tensor([each + (0,) * (width - len(each)) for each in sequences], device=device)
+    return {"input_ids": ids}, list(np.arange(ids.numel()).reshape(-1, width))
+
+
+def _batch(rows: list[Row], device: torch.device, as_tree: bool) -> Batch:
+    inputs, paths = _laid_out([row.tokens[:-1] for row in rows], device, as_tree)  # the last predicts nothing
     positions: list[int] = []
-    for index, row in enumerate(rows):
+    for path, row in zip(paths, rows, strict=True):
         for sample in row.samples:
-            start = index * width + len(sample.step.context) - 1
-            positions += range(start, start + len(sample.step.ids))
+            start = len(sample.step.context) - 1
+            positions += path[start : start + len(sample.step.ids)].tolist()
     samples = [sample for row in rows for sample in row.samples]
     steps = [sample.step for sample in samples]
 
@@ -92,12 +165,15 @@ def _batch(rows: list[Row], device: torch.device) -> Batch:
             flat += value.expand(count).tolist() if isinstance(value, Tensor) else [value] * count
         return torch.tensor(flat, dtype=torch.float32, device=device)
 
-    sampled = all(step.logprobs is not None for step in steps)
+    sampled = bool(steps) and all(step.logprobs is not None for step in steps)
     logprobs = [logprob for step in steps for logprob in step.logprobs or ()]
     return Batch(
-        ids=torch.tensor([(row.tokens + (0,) * width)[:width] for row in rows], device=device),
-        positions=torch.tensor(positions, device=device),
-        targets=torch.tensor([token for step in steps for token in step.ids], device=device),
+        samples=samples,
+        inputs=inputs,
+        positions=torch.tensor(positions, dtype=torch.long, device=device),
+        targets=torch.tensor(
+            [token for step in steps for token in step.ids], dtype=torch.long, device=device
+        ),
         allowed=[tokens for step in steps for tokens in step.allowed or [None] * len(step.ids)],
         advantages=per_token([sample.advantage for sample in samples]),
         weights=per_token([sample.weight for sample in samples]),

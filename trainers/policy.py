@@ -1,54 +1,112 @@
 """A transformers causal model, run so that logits exist only where they are wanted."""
 
-import itertools
+import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from trainers import sharding
+from trainers.attention import ATTENTION, own_attention, shows_its_windows
 from trainers.encoding import Encoder
-from trainers.records import Tokens
+from trainers.logits import chosen_logprobs
+from trainers.packing import Batch, Row, micro_batches
+from trainers.prefix_tree import PrefixTree
+from trainers.ranks import ALONE, Ranks
+
+Weights = dict[str, Tensor]
 
 _LOGITS_PER_CHUNK = 2**25
 
+log = logging.getLogger(__name__)
 
-def restrict(logits: Tensor, allowed: Sequence[Tokens | None]) -> Tensor:
-    """Rule out all but each row's allowed tokens. Sampler and learner both call this."""
-    if not any(allowed):
-        return logits
-    keep = torch.tensor([not tokens for tokens in allowed], device=logits.device)
-    keep = keep[:, None].repeat(1, logits.shape[1])
-    rows = [row for row, tokens in enumerate(allowed) for _ in tokens or ()]
-    keep[rows, list(itertools.chain.from_iterable(tokens or () for tokens in allowed))] = True
-    return logits.masked_fill(~keep, -torch.inf)
+
+def context_limit(config: Any) -> int | None:
+    return getattr(config.get_text_config(), "max_position_embeddings", None)
+
+
+def stop_ids(generation_config: Any) -> list[int]:
+    ends = getattr(generation_config, "eos_token_id", None)
+    return [ends] if isinstance(ends, int) else ends or []
+
+
+class _Root(torch.nn.Module):
+    """FSDP gathers the output layer around its root's forward pass, so all that uses it runs in here."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, work: Callable[[], Any]) -> Any:
+        return work()
 
 
 class Policy:
-    def __init__(self, model: Any, tokenizer: Any, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        dtype: torch.dtype = torch.float32,
+        device: torch.device | None = None,
+        ranks: Ranks = ALONE,
+    ) -> None:
+        """The model moves to `device`. With several ranks, only this one's slice of it does."""
         self.model = model.eval()  # dropout would part the learner's probabilities from the sampler's
         self.tokenizer = tokenizer
         self.dtype = dtype
-        self.device: torch.device = model.device
-        self.max_context: int | None = getattr(
-            model.config.get_text_config(), "max_position_embeddings", None
-        )
+        self.device: torch.device = device or model.device
+        self.ranks = ranks
+        self.max_context = context_limit(model.config)
         self._head = model.get_output_embeddings()
+        self._root = _Root(model)
         self._one_token = torch.ones(1, 1, dtype=torch.long, device=self.device)
-        self._head_is_last = self._probe_head()
+        if ranks.size > 1:
+            sharding.shard(self._root, self.device, dtype, ranks.size)
+        else:
+            model.to(self.device)
+        with torch.no_grad():
+            self._head_is_last = self._root(self._probe_head)
+            self.takes_layouts: bool = self._root(self._probe_attention)
 
     def encoder(self, reasoning: bool = False) -> Encoder:
-        ends = getattr(getattr(self.model, "generation_config", None), "eos_token_id", None)
-        return Encoder(self.tokenizer, [ends] if isinstance(ends, int) else ends or [], reasoning)
+        return Encoder(self.tokenizer, stop_ids(getattr(self.model, "generation_config", None)), reasoning)
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 
+    def whole_weights(self, dtype: torch.dtype | None = None) -> Weights:
+        """The trainable weights. Slices are joined in the host's memory, as `dtype`."""
+        if self.ranks.size == 1:
+            return {name: weight.detach() for name, weight in self.trainable().items()}
+        return {
+            name: sharding.whole(weight.detach()).to("cpu", dtype)
+            for name, weight in self.trainable().items()
+        }
+
+    @torch.no_grad()
+    def load_weights(self, weights: Weights) -> None:
+        own = dict(self.model.named_parameters())
+        for name, weight in weights.items():
+            own[name].copy_(sharding.placed_like(weight, own[name]))
+
+    def batches(self, rows: Sequence[Row], token_budget: int) -> list[Batch]:
+        return micro_batches(rows, token_budget, self.device, self.takes_layouts, self.ranks)
+
+    def running_batches(self) -> AbstractContextManager[None]:
+        """It must span the backward pass too, in which checkpointed layers run again."""
+        return own_attention(self.model) if self.takes_layouts else nullcontext()
+
+    def logprobs(self, batch: Batch, temperature: float) -> tuple[Tensor, Tensor]:
+        """The log-probabilities of a batch's sampled tokens, and the entropies there."""
+        with self.running_batches():
+            return self._root(lambda: self._logprobs(batch, temperature))
+
     def forward(self, **inputs: Any) -> Any:
         with self._autocast():
-            return self.model(**inputs)
+            return self.model(**{"use_cache": False, **inputs})
 
     @contextmanager
     def head_input(self, replace: Callable[[Tensor], Tensor]) -> Iterator[None]:
@@ -64,67 +122,82 @@ class Policy:
         with self.head_input(lambda hidden: hidden.flatten(0, 1)[positions][None]):
             return self.forward(**inputs).logits[0].float()
 
-    def logprobs(
-        self,
-        ids: Tensor,
-        positions: Tensor,
-        targets: Tensor,
-        allowed: Sequence[Tokens | None],
-        temperature: float,
-    ) -> tuple[Tensor, Tensor]:
-        """Log-probabilities of the `targets` that follow `positions`, and the entropies there.
+    def agree(self, found: Tensor, expected: Tensor) -> bool:
+        """Whether two sets of logits differ by no more than rounding."""
+        tolerance = 1e-4 if self.dtype == torch.float32 else 5e-2
+        return bool((found - expected).norm() <= tolerance * expected.norm())
 
-        Rows are padded on the right, where causal attention never looks, so no mask is needed.
-        """
-        hidden = self.states_at(positions, input_ids=ids, use_cache=False)
-        return self.logprobs_of_states(hidden, targets, allowed, temperature)
+    def _logprobs(self, batch: Batch, temperature: float) -> tuple[Tensor, Tensor]:
+        def score(logits: Tensor, part: slice) -> tuple[Tensor, Tensor]:
+            return chosen_logprobs(logits, batch.targets[part], batch.allowed[part], temperature)
 
-    def states_at(self, positions: Tensor, **inputs: Any) -> Tensor:
+        # Ranks must run the layers equally often, which chunks that pass through the model would not.
+        if self.ranks.size > 1 and not self._head_is_last:
+            return score(self.logits_at(batch.positions, **batch.inputs), slice(None))
+        hidden = self._states_at(batch.positions, **batch.inputs)
+        size = max(1, _LOGITS_PER_CHUNK // self._head.weight.shape[0])
+        if len(hidden) <= size:
+            return score(self._logits(hidden), slice(None))
+
+        def score_chunk(states: Tensor, part: slice) -> tuple[Tensor, Tensor]:
+            return score(self._logits(states), part)
+
+        # Each chunk's logits are made again in the backward pass, so one chunk's exist at a time.
+        scored = [
+            checkpoint(score_chunk, states, slice(index * size, (index + 1) * size), use_reentrant=False)
+            for index, states in enumerate(hidden.split(size))
+        ]
+        return torch.cat([each[0] for each in scored]), torch.cat([each[1] for each in scored])
+
+    def _states_at(self, positions: Tensor, **inputs: Any) -> Tensor:
         """What goes into the output layer at these positions of the flattened batch."""
         captured = []
 
         def capture(hidden: Tensor) -> Tensor:
             captured.append(hidden)
-            return hidden[:1, :1]
+            return hidden[:1, :0]
 
         with self.head_input(capture):
             self.forward(**inputs)
         return captured[0].flatten(0, 1).index_select(0, positions)
-
-    def logprobs_of_states(
-        self, hidden: Tensor, targets: Tensor, allowed: Sequence[Tokens | None], temperature: float
-    ) -> tuple[Tensor, Tensor]:
-        def score(hidden: Tensor, part: slice) -> tuple[Tensor, Tensor]:
-            logprobs = (restrict(self._logits(hidden), allowed[part]) / temperature).log_softmax(-1)
-            entropy = -(logprobs.detach().exp() * logprobs.detach().nan_to_num()).sum(-1)
-            return logprobs.gather(-1, targets[part, None])[:, 0], entropy
-
-        size = max(1, _LOGITS_PER_CHUNK // self._head.weight.shape[0])
-        if len(targets) <= size:
-            return score(hidden, slice(None))
-        # Each chunk's logits are made again in the backward pass, so one chunk's exist at a time.
-        parts = [slice(start, start + size) for start in range(0, len(targets), size)]
-        scored = [checkpoint(score, hidden[part], part, use_reentrant=False) for part in parts]
-        return torch.cat([each[0] for each in scored]), torch.cat([each[1] for each in scored])
 
     def _logits(self, hidden: Tensor) -> Tensor:
         if self._head_is_last:
             with self._autocast():
                 return self._head(hidden).float()
         # The model scales or caps its logits, so let it: one throwaway token carries the states in.
+        laid_out = self.model.config._attn_implementation == ATTENTION
+        inputs = PrefixTree([(1,)], self.device).inputs() if laid_out else {"input_ids": self._one_token}
         with self.head_input(lambda _: hidden[None]):
-            output = self.forward(input_ids=self._one_token, use_cache=False)
-        return output.logits[0].float()
+            return self.forward(**inputs).logits[0].float()
 
-    @torch.no_grad()
     def _probe_head(self) -> bool:
         """Whether the output layer's result is the model's logits, with nothing done after it."""
-        hidden = self.states_at(self._one_token[0] - 1, input_ids=self._one_token, use_cache=False)
+        hidden = self._states_at(self._one_token[0] - 1, input_ids=self._one_token)
         loud = torch.linspace(-100, 100, hidden.shape[-1]).to(hidden)[None]
         self._head_is_last = False
         through_model = self._logits(loud)
         self._head_is_last = True
         return torch.equal(through_model, self._logits(loud))
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+    def _probe_attention(self) -> bool:
+        """Whether sequences that lie end to end, with a prefix shared, get the logits they get alone."""
+        sequences = [(40, 41, 42, 43, 44, 45), (40, 41, 42, 43, 70, 69), (71, 50, 51, 52, 53, 54)]
+        tree = PrefixTree(sequences, self.device)
+        places = torch.tensor([at for path in tree.paths for at in path], device=self.device)
+        expected = self.forward(input_ids=torch.tensor(sequences, device=self.device)).logits
+        try:
+            with own_attention(self.model):
+                found = self.logits_at(places, **tree.inputs())
+        except Exception as error:  # an architecture that does not fit can fail in any way
+            log.debug("This model takes no token layout: %r", error)
+            return False
+        return self.agree(found, expected.flatten(0, 1).float()) and shows_its_windows(
+            self.model, tree.windows
+        )
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        if self.dtype != torch.bfloat16:
+            return nullcontext()
+        # A pass uses each weight once, and a CUDA graph cannot hold the cache of casts.
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)

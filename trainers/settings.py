@@ -62,6 +62,40 @@ class HardwareSettings(Section):
     """CPU threads for torch. 0 leaves the choice to torch."""
     live_episodes: Count = 128
     """How many episodes run at once. It bounds the sampler's memory."""
+    cuda_graphs: bool = True
+    """On a CUDA card, decode by replaying recorded graphs."""
+    env_processes: bool = False
+    """Give each live episode's environment a process, so that it can neither hang nor crash the run."""
+    env_deadline: Positive = 60.0
+    """Seconds that such an environment may take over a reset or a step."""
+
+
+@dataclass
+class VllmSettings(Section):
+    """For --sampler vllm."""
+
+    url: str = ""
+    """A running vLLM server. By default, each rank or rollout worker starts an engine on its own card."""
+    memory_share: Annotated[float, Field(gt=0, le=1)] = 0.4
+    """The share of the card that such an engine takes while it is awake."""
+    sleep: bool = True
+    """Such an engine gives its memory back while the learner runs."""
+    transfer: Literal["files", "ipc", "nccl"] = "files"
+    """How full weights arrive. ipc is for an engine on the learner's card, and nccl for a server's cards."""
+    staging: str = ""
+    """A folder for weights on their way, which a server must see too. By default, the temporary one."""
+
+
+@dataclass
+class ClusterSettings(Section):
+    """What Ray places. With both counts at 0, Ray is not used."""
+
+    rollout_workers: CountOrZero = 0
+    """Processes that play the episodes, with a card each. With 0, the learner's ranks play them."""
+    learner_ranks: CountOrZero = 0
+    """FSDP2 ranks, with a card each. With 0, the learner is this process, or torchrun's."""
+    address: str = "auto"
+    """The cluster's head, as HOST:PORT. auto finds one that this machine belongs to."""
 
 
 @dataclass
@@ -80,6 +114,8 @@ class RolloutSettings(Section):
     """Taken from the reward for each step that leads to a state already seen in the episode."""
     max_error_rate: Share = 0.25
     """Stop when more of an update's rollouts than this end in an environment error."""
+    overlap: bool = False
+    """Play the next update's rollouts during this one, from weights that are then one update old."""
 
 
 @dataclass
@@ -102,7 +138,7 @@ class LearnerSettings(Section):
     epochs: Count = 1
     """Passes over an update's samples."""
     micro_batch_tokens: Count = 4096
-    """Tokens per forward pass, padding included. It changes memory and speed, never the gradient."""
+    """Tokens per forward pass. It changes memory and speed, never the gradient."""
     clip_low: Share = 0.2
     clip_high: NonNegative = 0.2
     kl: NonNegative = 0.0

@@ -7,10 +7,28 @@ from contextlib import contextmanager
 from typing import Any
 
 from trainers.errors import Interrupted
+from trainers.ranks import Ranks
+
+Poll = Callable[[], None]  # raises `Interrupted` if the run is to stop
+
+
+def no_poll() -> None:
+    pass
+
+
+def poll_together(poll: Poll, ranks: Ranks) -> None:
+    """Stop every rank if any has been asked to."""
+    number = 0
+    try:
+        poll()
+    except Interrupted as stop:
+        number = stop.signal_number
+    if number := max(ranks.gather(number)):
+        raise Interrupted(number)
 
 
 @contextmanager
-def deferred_signals() -> Iterator[Callable[[], None]]:
+def deferred_signals() -> Iterator[Poll]:
     """Yield a function that raises `Interrupted` once a signal has come. A second signal acts at once."""
     received: list[int] = []
     usual: dict[int, Any] = {}

@@ -2,41 +2,36 @@
 
 import json
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from agentgym.errors import InputError
 from agentgym.files import atomic_folder, write_atomic
-from trainers import checkpoints, model_settings, models, scratch
-from trainers.agents import ModelAgent
+from trainers import checkpoints, exporting, models, scratch
 from trainers.algorithms.run import Run
-from trainers.collector import Collector, make_chat
-from trainers.config import TrainConfig, differences, resolve, to_toml
+from trainers.collector import OnRound
+from trainers.config import TrainConfig, check_same_run, to_toml
 from trainers.display import Display, category_table, rate
 from trainers.environments import data_hash, with_split
-from trainers.errors import Interrupted, TrainingStopped
-from trainers.evaluation import EvalConfig, refuse_if_no_prompt_fits, score, write_evaluation
+from trainers.errors import Interrupted
+from trainers.evaluation import score, write_evaluation
+from trainers.health import Watchdog, rollout_metrics
 from trainers.learner import Learner
 from trainers.optimizer import learning_rate
-from trainers.records import Group
+from trainers.player import Collectors
+from trainers.ranks import Ranks, joined_ranks
+from trainers.records import Group, Task
+from trainers.rollouts import Rollouts
 from trainers.run_folder import RunFolder
-from trainers.samplers.torch_sampler import TorchSampler
 from trainers.scorer import Scorer
-from trainers.settings import RolloutSettings
-from trainers.signals import deferred_signals
+from trainers.signals import Poll, deferred_signals, no_poll, poll_together
 from trainers.tasks import training_tasks
 from trainers.trajectory_files import write_groups
 
-_FLAT_UPDATES_BEFORE_WARNING = 3
-_SKIPPED_UPDATES_BEFORE_STOP = 10
 _LARGE_FOR_A_CPU = 50_000_000
-_FREE_ON_RESUME = {"updates", "save", "hardware"}
-_MEMORY_SETTINGS = {"micro_batch_tokens", "gradient_checkpointing", "max_logprob_gap"}
 
 
 @dataclass(frozen=True)
@@ -50,183 +45,200 @@ class TrainResult:
 
 def train(config: TrainConfig, out: str | Path, resume: bool = False, quiet: bool = False) -> TrainResult:
     """Run `config` in the folder `out`. With `resume`, go on from that folder's last checkpoint."""
-    folder = RunFolder(Path(out).expanduser())
-    folder.check_free(resume)
-    if folder.config.exists():
-        _check_same_run(config, folder)
+    as_a_rank = partial(_train_as_a_rank, config, Path(out).expanduser(), resume, quiet)
+    if not config.cluster.learner_ranks:
+        return as_a_rank()
+    from trainers.ray_ranks import run_on_ranks
+
+    return run_on_ranks(config, as_a_rank)
+
+
+def _train_as_a_rank(
+    config: TrainConfig, out: Path, resume: bool, quiet: bool, poll: Poll | None = None
+) -> TrainResult:
+    folder = RunFolder(out)
     with ExitStack() as stack:
-        display = stack.enter_context(closing(Display(quiet)))
-        run = _Run(config, folder, display, stack)
-        with deferred_signals() as poll:
-            return run.finish(poll)
+        ranks = stack.enter_context(joined_ranks(config.hardware.device))
+        ranks.by_leader(lambda: folder.check_free(resume))
+        ranks.by_leader(lambda: check_same_run(config, folder.config))
+        display = stack.enter_context(closing(Display(quiet or not ranks.leads)))
+        run = _Run(config, folder, ranks, display, stack)
+        return run.finish(poll or stack.enter_context(deferred_signals()))
 
 
 class _Run:
-    def __init__(self, config: TrainConfig, folder: RunFolder, display: Display, stack: ExitStack) -> None:
-        self.config, self.folder, self.display = config, folder, display
+    """Every rank runs all of this, on the same groups. Only the leader writes."""
+
+    def __init__(
+        self, config: TrainConfig, folder: RunFolder, ranks: Ranks, display: Display, stack: ExitStack
+    ) -> None:
+        self.config, self.folder, self.ranks, self.display = config, folder, ranks, display
         self.algorithm = replace(config.algorithm)  # its state belongs to this run
-        self.done = self.saved = self.tasks_drawn = self.flat_updates = self.skipped_updates = 0
+        self.watchdog = Watchdog(config, display.say)
+        self.done = self.saved = self.tasks_drawn = 0
+        self.ahead: dict[str, float] | None = None  # the metrics of choosing tasks that are already in play
+        self.poll: Poll = no_poll
 
-        train_args = with_split(config.env, config.env_args, "train")
-        self.collector = stack.enter_context(closing(self._collector(train_args, config.rollout)))
-        self.eval_config = _eval_config(config, self.collector.env.metadata.get("splits") or {})
-        self.eval_collector = None
-        if config.eval.episodes:
-            try:
-                self.eval_collector = stack.enter_context(closing(self._collector(self.eval_config.env_args)))
-            except InputError as error:
-                raise InputError(
-                    f"{error} Set eval.split, or train without evaluation: --eval.episodes 0"
-                ) from error
-            hashes = {data_hash(each.env) for each in (self.collector, self.eval_collector)}
-            if self.eval_config.env_args == train_args or (len(hashes) == 1 and None not in hashes):
-                display.say("Note: evaluation is on the training tasks. eval.split or eval.data sets others.")
-
+        self.collectors = Collectors.open(config, stack)
+        self.env = self.collectors.training.env
+        self._note_if_nothing_is_held_out()
         stack.enter_context(closing(folder))
+        self.source = config.model
         if config.model == "scratch":
             self._claim_folder()
-            self._build_scratch()
-        source = str(folder.scratch) if config.model == "scratch" else config.model
-        self.policy = models.load_policy(source, config.hardware, config.lora, config.seed)
-        self.encoder = self.policy.encoder(config.chat.reasoning)
-        self.sampler = TorchSampler(self.policy)
-        self.learner = Learner(self.policy, config.learner, config.sampling.temperature)
-        self.agent = self.algorithm.agent(ModelAgent(self.sampler, self.encoder, config.sampling))
-        scorer = Scorer(self.policy, config.sampling.temperature, config.learner.micro_batch_tokens)
-        self.run = Run(config, self.collector.env, self.encoder, scorer, display.say)
+            ranks.by_leader(self._build_scratch)
+            self.source = str(folder.scratch)
+        load = partial(models.load_policy, self.source, config.hardware, ranks=ranks)
+        self.policy = load(config.lora, config.seed)
+        self.rollouts = Rollouts(config, self.collectors, self.source, self.policy, display.say)
+        stack.enter_context(closing(self.rollouts))
+        temperature, exact = config.sampling.temperature, self.rollouts.exact
+        reference = load() if config.learner.kl and not config.lora.rank else None
+        self.learner = Learner(self.policy, config.learner, temperature, reference, exact)
+        scorer = Scorer(self.policy, temperature, config.learner.micro_batch_tokens, exact)
+        self.run = Run(config, self.env, self.policy.encoder(config.chat.reasoning), scorer, display.say)
         self.algorithm.start(self.run)
         self._claim_folder()
-        self.origin = self._origin()
+        self.origin = {"model": models.fingerprint(self.policy), "data": data_hash(self.env)}
         self._restore()
         if self.policy.device.type == "cpu" and self.policy.model.num_parameters() > _LARGE_FOR_A_CPU:
             display.say("Note: on a CPU a model of this size is slow. --config laptop keeps updates small.")
 
-    def finish(self, poll: Callable[[], None]) -> TrainResult:
+    def finish(self, poll: Poll) -> TrainResult:
         config = self.config
+        # A rank that stopped alone would leave the others waiting, so several stop between updates.
+        self.poll = poll if self.ranks.size == 1 else no_poll
         try:
-            self._evaluate_if_due(poll)
+            self._evaluate_if_due()
             while self.done < config.updates:
-                self._update(self.done + 1, poll)
+                poll_together(poll, self.ranks)
+                self._update(self.done + 1)
                 if self.done % config.save.checkpoint_every == 0 or self.done == config.updates:
                     self._checkpoint()
-                self._evaluate_if_due(poll)
+                self._evaluate_if_due()
         except Interrupted:
             self._checkpoint()
             self.display.say(f"Stopped with {self.done} updates saved. Add --resume to go on.")
             raise
-        self._export()
-        before, after = self._evaluation(0), self._evaluation(self.done)
+        exporting.export(self.policy, config, self.source, self.folder)
+        return self.ranks.by_leader(self._report)
+
+    def _update(self, update: int) -> None:
+        config, started = self.config, time.monotonic()
+        self.run.update, self.run.metrics, self.run.scorer.poll = update, self.ahead or {}, self.poll
+        groups, drawn = self._collect()
+        metrics = rollout_metrics(groups, config.rollout.max_error_rate)
+        if config.rollout.overlap:
+            steps = (step for group in groups for each in group.survivors for step in each.steps)
+            metrics["staleness"] = max((self.done - s.version for s in steps if s.logprobs), default=0)
+        if config.rollout.overlap and update < config.updates:
+            self._start_ahead(drawn)
+        else:
+            self.rollouts.rest()
+        metrics["rollout_seconds"] = time.monotonic() - started
+
+        metrics["lr"] = learning_rate(config.learner, update, config.updates)
+        credit_started = time.monotonic()
+        samples = self.algorithm.samples(groups)
+        metrics["credit_seconds"] = time.monotonic() - credit_started
+        metrics |= self.learner.update(samples, metrics["lr"], f"{config.seed}/{update}", self.poll)
+        self.run.scorer.poll = no_poll  # the weights have changed, so the update must finish
+        self.algorithm.after_update(groups)
+        self.done, self.tasks_drawn = update, drawn
+        metrics |= self.run.metrics
+
+        if self.ranks.leads:
+            if config.save.trajectories_every and update % config.save.trajectories_every == 0:
+                write_groups(self.folder.trajectories(update), groups)
+            metrics["seconds"] = time.monotonic() - started
+            self.folder.log(update, metrics)
+            self.display.update(update, config.updates, metrics)
+        self.watchdog.check(update, metrics)
+
+    def _collect(self) -> tuple[list[Group], int]:
+        """The update's groups, and how many tasks the run has then drawn."""
+        config, drawn, watch = self.config, self.tasks_drawn, self._watch("rollouts")
+        groups: list[Group] = []
+        if self.ahead is not None:
+            groups, drawn, self.ahead = self.rollouts.take_ahead(watch), drawn + config.rollout.tasks, None
+        while count := self.algorithm.more_tasks(groups) if groups else config.rollout.tasks:
+            groups += self.rollouts.collect(self._choose_tasks(drawn, count), self.done, watch)
+            drawn += count
+        return groups, drawn
+
+    def _start_ahead(self, drawn: int) -> None:
+        update, metrics = self.run.update, self.run.metrics
+        self.ahead = {}
+        self.run.update, self.run.metrics = update + 1, self.ahead
+        self.rollouts.start_ahead(self._choose_tasks(drawn, self.config.rollout.tasks), self.done)
+        self.run.update, self.run.metrics = update, metrics
+
+    def _choose_tasks(self, drawn: int, count: int) -> list[Task]:
+        tasks = self.algorithm.choose_tasks(training_tasks(self.env, self.config.seed, drawn, count))
+        if not tasks:
+            raise InputError(f"{self.config.algorithm.name} chose no tasks for update {self.run.update}.")
+        return tasks
+
+    def _evaluate_if_due(self) -> None:
+        config, update, collector = self.config, self.done, self.collectors.evaluation
+        due = update in (0, config.updates) or (config.eval.every and update % config.eval.every == 0)
+        untrained, path = update == 0 and config.model == "scratch", self.folder.evaluation(update)
+        if untrained or not (collector and due) or self.ranks.by_leader(path.exists):
+            return
+        play = partial(
+            self.rollouts.collect, version=update, on_round=self._watch("evaluating"), evaluating=True
+        )
+        result = score(self.collectors.eval_config, collector.env, play)
+        self.ranks.by_leader(lambda: write_evaluation({**result, "update": update}, path))
+        by_category = {name: each["success_rate"] for name, each in result["by_category"].items()}
+        self.folder.plot("eval", update, {"success_rate": result["success_rate"], **by_category})
+        self.display.say(f"Evaluation after {update} updates: {rate(result)}")
+
+    def _report(self) -> TrainResult:
+        paths = (self.folder.evaluation(0), self.folder.evaluation(self.done))
+        before, after = (json.loads(each.read_bytes()) if each.exists() else None for each in paths)
         if after:
             results = {"before": before, "after": after} if before else {"after": after}
             self.display.console.print(category_table(results))
-            split = self.eval_config.env_args.get("split", "the listed tasks")
+            split = self.collectors.eval_config.env_args.get("split", "the listed tasks")
             for moment, result in results.items():
                 self.display.say(f"Success on {split} {moment} training: {rate(result)}")
         self.display.say(f"The model is in {self.folder.model}")
         return TrainResult(self.folder.model, before, after)
 
-    def _update(self, update: int, poll: Callable[[], None]) -> None:
-        config, started = self.config, time.monotonic()
-        self.run.update, self.run.metrics, self.run.scorer.poll = update, {}, poll
-        groups, drawn = self._collect(poll)
-        metrics = _rollout_metrics(groups, config.rollout.max_error_rate)
-        metrics["rollout_seconds"] = time.monotonic() - started
-
-        self.sampler.sync(self.done)  # frees the cache while the learner needs the memory
-        metrics["lr"] = learning_rate(config.learner, update, config.updates)
-        credit_started = time.monotonic()
-        samples = self.algorithm.samples(groups)
-        metrics["credit_seconds"] = time.monotonic() - credit_started
-        metrics |= self.learner.update(samples, metrics["lr"], f"{config.seed}/{update}", poll)
-        self.run.scorer.poll = lambda: None  # the weights have changed, so the update must finish
-        self.algorithm.after_update(groups)
-        self.sampler.sync(update)
-        self.done, self.tasks_drawn = update, drawn
-        metrics |= self.run.metrics
-
-        if config.save.trajectories_every and update % config.save.trajectories_every == 0:
-            write_groups(self.folder.trajectories(update), groups)
-        metrics["seconds"] = time.monotonic() - started
-        self.folder.log(update, metrics)
-        self.display.update(update, config.updates, metrics)
-        self._warn(metrics)
-
-    def _collect(self, poll: Callable[[], None]) -> tuple[list[Group], int]:
-        """The update's groups, and how many tasks the run has then drawn."""
-        config, drawn = self.config, self.tasks_drawn
-        groups: list[Group] = []
-        while count := self.algorithm.more_tasks(groups) if groups else config.rollout.tasks:
-            fresh = training_tasks(self.collector.env, config.seed, drawn, count)
-            drawn += count
-            tasks, watch = self.algorithm.choose_tasks(fresh), self._watch("rollouts", poll)
-            if not tasks:
-                raise InputError(f"{config.algorithm.name} chose no tasks for update {self.run.update}.")
-            groups += self.collector.collect(self.agent, tasks, config.rollout.group_size, watch)
-        return groups, drawn
-
-    def _warn(self, metrics: dict[str, float]) -> None:
-        self.skipped_updates = self.skipped_updates + 1 if metrics.get("skipped_steps") else 0
-        if self.skipped_updates:
-            self.display.say(
-                f"Warning: update {self.done} met a reward or gradient that is not finite: skipped."
-            )
-        if self.skipped_updates >= _SKIPPED_UPDATES_BEFORE_STOP:
-            raise TrainingStopped(
-                f"{self.skipped_updates} updates in a row had non-finite rewards or gradients."
-            )
-        flat = (
-            self.algorithm.compares_rollouts and metrics["flat_groups"] == 1 and metrics["success_rate"] < 1
-        )
-        self.flat_updates = self.flat_updates + 1 if flat else 0
-        if self.flat_updates == min(_FLAT_UPDATES_BEFORE_WARNING, self.config.updates):
-            self.display.say(
-                f"Warning: for {self.flat_updates} updates no rollout beat another of its group, so "
-                "there is little to learn from. Give the model a cold start with `agentgym train sft`."
-            )
-
-    def _evaluate_if_due(self, poll: Callable[[], None]) -> None:
-        config, update = self.config, self.done
-        due = update in (0, config.updates) or (config.eval.every and update % config.eval.every == 0)
-        untrained = update == 0 and config.model == "scratch"
-        if untrained or not (self.eval_collector and due) or self.folder.evaluation(update).exists():
-            return
-        agent = ModelAgent(self.sampler, self.encoder, self.eval_config.sampling)
-        result = score(self.eval_config, self.eval_collector, agent, self._watch("evaluating", poll))
-        self.sampler.sync(update)
-        write_evaluation({**result, "update": update}, self.folder.evaluation(update))
-        by_category = {name: each["success_rate"] for name, each in result["by_category"].items()}
-        self.folder.plot("eval", update, {"success_rate": result["success_rate"], **by_category})
-        self.display.say(f"Evaluation after {update} updates: {rate(result)}")
-
-    def _evaluation(self, update: int) -> dict[str, Any] | None:
-        path = self.folder.evaluation(update)
-        return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
-
-    def _watch(self, activity: str, poll: Callable[[], None]) -> Callable[[int, int], None]:
+    def _watch(self, activity: str) -> OnRound:
         def on_round(done: int, total: int) -> None:
-            poll()
+            self.poll()
             self.display.episodes(activity, done, total)
 
         return on_round
 
-    def _collector(self, args: dict[str, Any], rollout: RolloutSettings | None = None) -> Collector:
-        config = self.config
-        make = partial(make_chat, config.env, args, config.chat, rollout)
-        return Collector(make, config.hardware.live_episodes, rollout.max_steps if rollout else 0)
+    def _note_if_nothing_is_held_out(self) -> None:
+        if evaluation := self.collectors.evaluation:
+            train_args = with_split(self.config.env, self.config.env_args, "train")
+            hashes = {data_hash(self.env), data_hash(evaluation.env)}
+            if self.collectors.eval_config.env_args == train_args or (
+                len(hashes) == 1 and None not in hashes
+            ):
+                self.display.say(
+                    "Note: evaluation is on the training tasks. eval.split or eval.data sets others."
+                )
 
     def _claim_folder(self) -> None:
-        self.folder.claim()
-        if not self.folder.config.exists():
-            write_atomic(self.folder.config, to_toml(self.config))
+        def claim() -> None:
+            self.folder.claim()
+            if not self.folder.config.exists():
+                write_atomic(self.folder.config, to_toml(self.config))
+
+        self.ranks.by_leader(claim)
+        if not all(self.ranks.gather(self.folder.config.exists())):
+            raise InputError(f"Not every rank can see {self.folder.path}. Put --out on a shared file system.")
 
     def _build_scratch(self) -> None:
         if not self.folder.scratch.exists():
-            tasks = training_tasks(self.collector.env, self.config.seed, 0, scratch.SAMPLE_EPISODES)
+            tasks = training_tasks(self.env, self.config.seed, 0, scratch.SAMPLE_EPISODES)
             with atomic_folder(self.folder.scratch) as staging:
-                scratch.build(self.collector, tasks, self.config.scratch, self.config.seed, staging)
-
-    def _origin(self) -> dict[str, Any]:
-        return {"model": models.fingerprint(self.policy), "data": data_hash(self.collector.env)}
+                scratch.build(self.collectors.training, tasks, self.config.scratch, self.config.seed, staging)
 
     def _restore(self) -> None:
         if checkpoint := checkpoints.load_latest(self.folder.checkpoints):
@@ -243,13 +255,13 @@ class _Run:
             self.algorithm.load_state(checkpoint.algorithm)
             self.done = self.saved = checkpoint.update
             self.tasks_drawn = checkpoint.tasks_drawn or self.done * self.config.rollout.tasks
-            self.sampler.sync(self.done)
             self.display.say(f"Resuming after update {self.done}.")
-        write_atomic(self.folder.config, to_toml(self.config))
-        self.folder.rewind(self.done, self.config.save.tensorboard)
+        if self.ranks.leads:
+            write_atomic(self.folder.config, to_toml(self.config))
+            self.folder.rewind(self.done, self.config.save.tensorboard)
 
     def _checkpoint(self) -> None:
-        if self.saved != self.done or not self.folder.checkpoints.exists():
+        if self.saved != self.done or not self.ranks.by_leader(self.folder.checkpoints.exists):
             checkpoint = checkpoints.Checkpoint(
                 self.done,
                 self.learner.optimizer.state(),
@@ -257,73 +269,7 @@ class _Run:
                 self.origin,
                 self.tasks_drawn,
             )
-            checkpoints.save(self.folder.checkpoints, checkpoint, self.config.save.keep_checkpoints)
+            checkpoints.save(
+                self.folder.checkpoints, checkpoint, self.config.save.keep_checkpoints, self.ranks
+            )
             self.saved = self.done
-
-    def _export(self) -> None:
-        config = self.config
-        targets = [(self.folder.adapter, models.save_adapter)] if config.lora.rank else []
-        for target, save in (*targets, (self.folder.model, models.save_model)):
-            with atomic_folder(target) as staging:
-                save(self.policy, staging)
-                model_settings.write(staging, config.model, config.chat, config.sampling)
-
-
-def _eval_config(config: TrainConfig, splits: dict[str, str]) -> EvalConfig:
-    args = {key: value for key, value in config.env_args.items() if key != "split"}
-    if config.eval.data:
-        args["data"] = config.eval.data
-    elif "validation" in splits:
-        args["split"] = splits["validation"]
-    if config.eval.split:
-        args["split"] = config.eval.split
-    return EvalConfig(
-        env=config.env,
-        model=config.model,
-        env_args=with_split(config.env, args, "validation"),
-        limit=config.eval.episodes,
-        chat=config.chat,
-        sampling=replace(config.sampling, temperature=config.eval.temperature),
-        hardware=config.hardware,
-    )
-
-
-def _rollout_metrics(groups: list[Group], max_error_rate: float) -> dict[str, float]:
-    played = [each for group in groups for each in group.trajectories]
-    errors = [each.error for each in played if each.error]
-    if len(errors) > max_error_rate * len(played) or len(errors) == len(played):
-        raise TrainingStopped(
-            f"{len(errors)} of {len(played)} rollouts ended in an environment error, over the limit "
-            f"rollout.max_error_rate = {max_error_rate}. The first: {errors[0]}"
-        )
-    scored = [each for each in played if not each.error]
-    refuse_if_no_prompt_fits(scored)
-    steps = [step for each in scored for step in each.steps]
-    unaided = [each for each in scored if not each.task.hint] or scored
-    return {
-        "success_rate": fmean(each.success for each in unaided),
-        "reward": fmean(each.reward for each in unaided),
-        "episode_steps": len(steps) / len(scored),
-        "reply_tokens": fmean(len(step.ids) for step in steps),
-        "invalid_share": fmean(not step.valid for step in steps),
-        "flat_groups": fmean(
-            len({round(each.reward, 6) for each in group.survivors}) < 2 for group in groups
-        ),
-        "context_full": sum(each.ending == "context_full" for each in scored),
-        "errors": len(errors),
-        "grader_timeouts": sum(each.grader_timed_out for each in scored),
-    }
-
-
-def _check_same_run(config: TrainConfig, folder: RunFolder) -> None:
-    changed = differences(resolve(config.algorithm.name, folder.config), config)
-    names = [
-        f"{section}.{key}" if key else section
-        for section, value in changed.items()
-        for key in (value if isinstance(value, dict) and value else [""])
-        if section not in _FREE_ON_RESUME and key not in _MEMORY_SETTINGS
-    ]
-    if names:
-        raise InputError(
-            f"A resumed run keeps its settings, but these differ from {folder.config}: {', '.join(names)}."
-        )

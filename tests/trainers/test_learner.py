@@ -11,7 +11,7 @@ from trainers.errors import TrainingStopped
 from trainers.learner import Learner, clipped_objective
 from trainers.models import load_policy
 from trainers.optimizer import learning_rate
-from trainers.packing import Sample, micro_batches, pack
+from trainers.packing import Sample, pack
 from trainers.settings import HardwareSettings, LearnerSettings, LoraSettings
 
 
@@ -57,11 +57,35 @@ def test_an_append_only_episode_is_one_row():
     assert [len(row.samples) for row in pack(samples)] == [4] * 4
 
 
-def test_micro_batches_keep_to_the_budget():
-    rows = pack(scored(roll_out(tiny_policy(), "none", tasks=4)))
-    batches = list(micro_batches(rows, 100, torch.device("cpu")))
-    assert sum(len(batch.ids) for batch in batches) == len(rows) > len(batches)
-    assert all(batch.ids.numel() <= 100 or len(batch.ids) == 1 for batch in batches)
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])  # the second is padded
+def test_micro_batches_keep_to_the_budget(architecture):
+    policy = tiny_policy(architecture)
+    samples = scored(roll_out(policy, "none", tasks=4))
+    batches = policy.batches(pack(samples), 100)
+    assert sum(len(batch.samples) for batch in batches) == len(samples) > len(batches) > 1
+    assert all(batch.tokens <= 100 or len(pack(batch.samples)) == 1 for batch in batches)
+
+
+@pytest.mark.parametrize("history", ["full", 1])
+def test_an_update_runs_each_distinct_token_once_and_no_flat_rollout(history):
+    policy, tokens = tiny_policy(), []
+    useful, flat = (scored([group]) for group in roll_out(policy, history, group_size=4))
+    policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: tokens.append(ids[0].numel()))
+    learner = Learner(policy, LearnerSettings())
+    metrics = learner.update(useful + [replace(each, advantage=0.0) for each in flat], lr=0.0)
+    sequences = [each.step.context + each.step.ids for each in useful]
+    distinct = {each[:end] for each in sequences for end in range(1, len(each))}
+    assert tokens == [len(distinct)] == [metrics["trained_tokens"]]
+
+
+def test_a_samplers_mismatch_is_corrected_by_truncated_weights():
+    policy = tiny_policy()
+    samples = scored(roll_out(policy))
+    expected = gradient(policy, samples)
+    for shift, factor in ((math.log(2), 0.5), (-math.log(1.5), 1.5), (-math.log(9), 2.0)):
+        steps = [replace(s.step, logprobs=tuple(value + shift for value in s.step.logprobs)) for s in samples]
+        skewed = [replace(sample, step=step) for sample, step in zip(samples, steps, strict=True)]
+        assert relative_error(gradient(policy, skewed, max_logprob_gap=9), factor * expected) < 1e-4
 
 
 @pytest.mark.parametrize("change", [{"micro_batch_tokens": 1}, {"gradient_checkpointing": True}, "chunks"])
@@ -77,7 +101,7 @@ def test_memory_settings_do_not_change_the_gradient(change, monkeypatch):
     )
     assert relative_error(gradient(policy, samples, **change), expected) < 1e-5
     if "gradient_checkpointing" in change:
-        assert sum(passes) == 2 * len(list(micro_batches(pack(samples), 4096, policy.device)))
+        assert sum(passes) == 2 * len(policy.batches(pack(samples), 4096))
         assert roll_out(policy) == roll_out(tiny_policy(attention_dropout=0.5))
 
 
@@ -102,7 +126,8 @@ def test_later_minibatches_are_clipped_against_the_old_policy():
 def test_kl_is_measured_to_the_starting_model(rank):
     policy = load_policy("nano", HardwareSettings(device="cpu"), LoraSettings(rank))
     start = copy.deepcopy(policy.model)
-    learner = Learner(policy, LearnerSettings(kl=0.5))
+    reference = None if rank else load_policy("nano", HardwareSettings(device="cpu"))
+    learner = Learner(policy, LearnerSettings(kl=0.5), reference=reference)
     assert learner.update(scored(roll_out(policy)), lr=1e-2)["kl"] == pytest.approx(0, abs=1e-7)
     samples = [replace(sample, advantage=0.0) for sample in scored(roll_out(policy))]
     differences = [naive_logprobs(start, s.step) - naive_logprobs(policy.model, s.step) for s in samples]
@@ -139,22 +164,14 @@ def test_weights_that_overflow_stop_the_run():
         Learner(policy, LearnerSettings()).update(scored(roll_out(policy)), lr=math.inf)
 
 
-ACCELERATOR = pytest.param(
-    "auto",
-    marks=[
-        pytest.mark.gpu,
-        pytest.mark.skipif(not torch.accelerator.is_available(), reason="no CUDA or MPS device"),
-    ],
-)
-
-
-@pytest.mark.parametrize("device", ["cpu", ACCELERATOR])
+@pytest.mark.gpu
 @pytest.mark.parametrize("rank", [0, 4])
-def test_bfloat16_trains_float32_weights(device, rank):
-    policy = load_policy("nano", HardwareSettings(device, "bfloat16"), LoraSettings(rank))
+def test_bfloat16_trains_float32_weights(rank):
+    hardware = HardwareSettings(dtype="bfloat16")
+    policy, reference = load_policy("nano", hardware, LoraSettings(rank)), load_policy("nano", hardware)
     before = flat_weights(policy)
     settings = LearnerSettings(kl=0.01, gradient_checkpointing=True)
-    metrics = Learner(policy, settings).update(scored(roll_out(policy)), lr=1e-6)
+    metrics = Learner(policy, settings, reference=reference).update(scored(roll_out(policy)), lr=1e-6)
     assert metrics["logprob_gap"] < 0.05
     assert before.dtype == torch.float32 and not torch.equal(flat_weights(policy), before)
 

@@ -7,9 +7,10 @@ import torch
 from trainer_kit import FORGETFUL_TEMPLATE, SMOLLM, naive_logprobs, roll_out, steps_of, tiny_policy
 
 from trainers.models import load_policy
-from trainers.packing import Sample, micro_batches, pack
+from trainers.packing import Sample, pack
 from trainers.samplers.base import Request
-from trainers.samplers.caches import OwnCache, SlotCache, choose_cache
+from trainers.samplers.caches import OwnCache, choose_cache
+from trainers.samplers.slot_cache import SlotCache
 from trainers.samplers.torch_sampler import TorchSampler
 from trainers.settings import HardwareSettings
 
@@ -21,8 +22,8 @@ CPU = HardwareSettings(device="cpu")
 def largest_gap(policy, groups, temperature=1.0):
     gaps = []
     rows = pack([Sample(step, 1.0, 1.0) for step in steps_of(groups)])
-    for batch in micro_batches(rows, 2048, policy.device):
-        learner, _ = policy.logprobs(batch.ids, batch.positions, batch.targets, batch.allowed, temperature)
+    for batch in policy.batches(rows, 2048):
+        learner, _ = policy.logprobs(batch, temperature)
         gaps.append((learner - batch.sampler_logprobs).abs().max().item())
     return max(gaps)
 

@@ -50,7 +50,7 @@ def test_shared_prefixes_are_run_once():
     policy = tiny_policy()
     run, tokens = run_of(policy), []
     steps = [run.before_reply(step, "hindsight", BLOCK) for step in steps_of(roll_out(policy, steps=12))]
-    scorer = Scorer(policy, token_budget=1)
+    scorer = Scorer(policy)
     scorer.logprobs(steps[:1])
     policy.model.get_input_embeddings().register_forward_hook(
         lambda _, ids, __: tokens.append(ids[0].numel())
@@ -64,7 +64,7 @@ def test_shared_prefixes_are_run_once():
 @pytest.mark.parametrize("rank", [0, 2])
 def test_other_weights_are_used_and_the_policys_come_back(rank):
     policy = load_policy("nano", HardwareSettings(device="cpu"), LoraSettings(rank=rank))
-    steps, scorer = steps_of(roll_out(policy, tasks=1)), Scorer(policy)
+    steps, scorer = steps_of(roll_out(policy, tasks=1)), Scorer(policy, exact_sampler=True)
     stale = scorer.snapshot()
     assert all("lora_" in name for name in stale) == bool(rank)
     with torch.no_grad():

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from trainers.encoding import Block, Encoder
 from trainers.environments import env_attribute
+from trainers.policy import Weights
 from trainers.records import Step, Task, Trajectory
-from trainers.scorer import Scorer, Weights
+from trainers.scorer import Scorer
 from wrappers import Chat
 
 if TYPE_CHECKING:

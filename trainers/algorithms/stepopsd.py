@@ -14,8 +14,8 @@ from trainers.algorithms.run import Run, from_other_tasks
 from trainers.encoding import Block
 from trainers.environments import env_attribute
 from trainers.packing import PerToken, Sample
+from trainers.policy import Weights
 from trainers.records import Group, Step, Trajectory
-from trainers.scorer import Weights
 from trainers.settings import Count, Share
 
 Normalisation = Literal["budget", "authors", "none"]
@@ -105,8 +105,8 @@ class StepOpsd(Algorithm):
 
     def load_state(self, state: dict[str, Any]) -> None:
         self._decay_updates = state["decay_updates"]
-        names = [name for name in self._teacher if _TEACHER + name in state]
-        self._teacher = {name: self._teacher[name].copy_(state[_TEACHER + name]) for name in names}
+        stored = {name: state[_TEACHER + name] for name in self._teacher if _TEACHER + name in state}
+        self._teacher = self.run.scorer.snapshot(stored)
 
     def _blocks(self, groups: list[Group]) -> list[str]:
         """What the teacher is shown for each rollout, or "" if nothing."""

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from trainers.records import Media, StopReason, Tokens
+
+if TYPE_CHECKING:
+    from trainers.policy import Weights
 
 
 @dataclass(frozen=True)
@@ -38,5 +41,10 @@ class Sampler(Protocol):
     def release(self, session: int) -> None:
         """Forget a session's cache."""
 
-    def sync(self, version: int) -> None:
-        """Take up the learner's new weights, and drop all that the old ones computed."""
+    def rest(self) -> None:
+        """Give the learner what memory can be spared, until the next `sync`."""
+
+    def sync(self, version: int, weights: "Weights | None" = None) -> None:
+        """Take up new `weights`, unless it reads the learner's own. Drop all that the old ones computed."""
+
+    def close(self) -> None: ...

@@ -1,112 +1,106 @@
-"""Sampling from the learner's own transformers model."""
+"""Sampling from a transformers model in this process."""
 
-import random
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from trainers.errors import TrainingStopped
-from trainers.policy import Policy, restrict
-from trainers.records import StopReason, Tokens
+from trainers.logits import restrict
+from trainers.policy import Policy, Weights
 from trainers.samplers.base import Completion, Request
 from trainers.samplers.caches import choose_cache
+from trainers.samplers.replies import Reply
 
-
-@dataclass
-class _Reply:
-    request: Request
-    rng: random.Random
-    choices: Sequence[Tokens] | None  # those that still match
-    ids: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-    allowed: list[Tokens] = field(default_factory=list)
-    stop_reason: StopReason | None = None
+_ACCELERATOR_BURST = 16
 
 
 class TorchSampler:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, graphs: bool = True, burst: int = 0) -> None:
+        """A `burst` is how many tokens are drawn before the host looks at any.
+
+        Looking stalls an accelerator, and drawing past a reply's end wastes a CPU's time.
+        """
         self.max_context = policy.max_context
-        self._tokenizer = policy.tokenizer
-        self._cache = choose_cache(policy)
+        self._policy = policy
+        self._cache = choose_cache(policy, graphs)
+        gains = policy.device.type != "cpu" and policy.takes_layouts
+        self._burst = burst or (_ACCELERATOR_BURST if gains else 1)
         self._version = 0
 
-    def sync(self, version: int) -> None:
+    def sync(self, version: int, weights: Weights | None = None) -> None:
         self._version = version
+        self._cache.clear()
+        self._policy.load_weights(weights or {})
+
+    def rest(self) -> None:
         self._cache.clear()
 
     def release(self, session: int) -> None:
         self._cache.release(session)
 
+    def close(self) -> None:
+        self._cache.clear()
+
     @torch.inference_mode()
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
-        replies = [_Reply(request, random.Random(request.seed), request.choices) for request in requests]
+        replies = [Reply(request, self._policy.tokenizer) for request in requests]
+        longest = max((len(each.context) + each.max_new_tokens for each in requests), default=0)
+        self._cache.reserve([request.session for request in requests], longest)
         unfinished = replies
         while unfinished:
-            logits = self._cache.logits(
-                [reply.request.session for reply in unfinished],
-                [reply.request.context + tuple(reply.ids) for reply in unfinished],
-            )
-            for reply, token, logprob in zip(unfinished, *_draw(logits, unfinished), strict=True):
-                self._append(reply, token, logprob)
+            self._draw_burst(unfinished)
             unfinished = [reply for reply in unfinished if not reply.stop_reason]
-        return [
-            Completion(
-                tuple(reply.ids),
-                tuple(reply.logprobs),
-                tuple(reply.allowed) or None,
-                reply.stop_reason or "length",
-                self._version,
-            )
-            for reply in replies
-        ]
+        return [reply.completion(self._version) for reply in replies]
 
-    def _append(self, reply: _Reply, token: int, logprob: float) -> None:
-        request = reply.request
-        if reply.choices:
-            reply.choices = [choice for choice in reply.choices if choice[len(reply.ids)] == token]
-        reply.ids.append(token)
-        reply.logprobs.append(logprob)
-        if token in request.stop_ids:
-            reply.stop_reason = "end"
-        elif request.stop_strings and self._ends_action(reply):
-            reply.stop_reason = "stop_string"
-        elif len(reply.ids) >= request.max_new_tokens:
-            reply.stop_reason = "length"
+    def _draw_burst(self, replies: list[Reply]) -> None:
+        allowed = [reply.allowed() for reply in replies]
+        # What a constrained reply allows next depends on its last token, which the host must see.
+        count = 1 if any(allowed) else min(self._burst, *(reply.room for reply in replies))
+        settings = torch.tensor(
+            [
+                (each.request.temperature, each.request.top_p, *(each.rng.random() for _ in range(count)))
+                for each in replies
+            ],
+            dtype=torch.float32,
+            device=self._policy.device,
+        )
+        top_p = settings[:, 1:2] if any(reply.request.top_p < 1 for reply in replies) else None
+        logprobs: list[Tensor] = []
 
-    def _ends_action(self, reply: _Reply) -> bool:
-        stops = reply.request.stop_strings
-        tail = self._tokenizer.decode(reply.ids[-max(map(len, stops)) :])
-        if not any(stop in tail for stop in stops):
-            return False
-        # A tag that is only quoted in the reasoning ends nothing.
-        text = self._tokenizer.decode(reply.ids).rpartition("</think>")[2]
-        return "<think>" not in text and any(stop in text for stop in stops)
+        def choose(logits: Tensor) -> Tensor:
+            uniform = settings[:, 2 + len(logprobs), None]
+            tokens, chosen = draw(restrict(logits, allowed), settings[:, :1], top_p, uniform)
+            logprobs.append(chosen)
+            return tokens
+
+        sessions = [reply.request.session for reply in replies]
+        drawn = self._cache.decode(sessions, [reply.context for reply in replies], count, choose)
+        for reply, tokens, values in zip(replies, drawn, torch.stack(logprobs, 1).tolist(), strict=True):
+            if not math.isfinite(sum(values)):
+                raise TrainingStopped(
+                    "The model's logits are not finite. Its weights have diverged or are damaged."
+                )
+            reply.extend(tokens, values)
 
 
-def _draw(logits: Tensor, replies: list[_Reply]) -> tuple[list[int], list[float]]:
-    """One token for each reply, from the reply's own random stream, with its log-probability."""
-    for reply in replies:
-        if reply.choices:
-            reply.allowed.append(tuple(sorted({choice[len(reply.ids)] for choice in reply.choices})))
-    logits = restrict(logits, [reply.allowed[-1] if reply.choices else None for reply in replies])
-    temperatures, top_p, uniform = logits.new_tensor(
-        [(reply.request.temperature, reply.request.top_p, reply.rng.random()) for reply in replies]
-    ).T[:, :, None]
+def draw(
+    logits: Tensor, temperatures: Tensor, top_p: Tensor | None, uniform: Tensor
+) -> tuple[Tensor, Tensor]:
+    """A token for each row, placed by the row's `uniform` number, and its log-probability."""
     greedy = temperatures == 0
     logprobs = (logits / temperatures.masked_fill(greedy, 1.0)).log_softmax(-1)
-    if any(reply.request.top_p < 1 for reply in replies):
+    if top_p is not None:
         logprobs = _nucleus(logprobs, top_p)
-    cumulative = logprobs.exp().cumsum(-1)
-    if not cumulative[:, -1].isfinite().all():
-        raise TrainingStopped("The model's logits are not finite. Its weights have diverged or are damaged.")
+    cumulative = logprobs.exp().cumsum_(-1)
     # Staying under the total keeps the draw off tokens that have no probability.
     point = uniform.clamp(max=1 - 1e-6) * cumulative[:, -1:]
-    tokens = torch.where(
-        greedy, logprobs.argmax(-1, keepdim=True), (cumulative <= point).sum(-1, keepdim=True)
-    )
-    return tokens[:, 0].tolist(), logprobs.gather(-1, tokens)[:, 0].tolist()
+    sampled = torch.searchsorted(cumulative, point, right=True).clamp_(max=logits.shape[1] - 1)
+    # A GPU's running sum is not quite monotonic, so a ruled-out token can still get a sliver of it.
+    unfit = greedy | logprobs.gather(-1, sampled).isneginf()
+    tokens = torch.where(unfit, logprobs.max(-1, keepdim=True).indices, sampled)
+    return tokens[:, 0], logprobs.gather(-1, tokens)[:, 0]
 
 
 def _nucleus(logprobs: Tensor, top_p: Tensor) -> Tensor:

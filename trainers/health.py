@@ -1,0 +1,60 @@
+"""What an update's rollouts say about a run, and the signs that it is learning nothing."""
+
+from collections.abc import Callable
+from statistics import fmean
+
+from trainers.config import TrainConfig
+from trainers.errors import TrainingStopped
+from trainers.evaluation import refuse_if_no_prompt_fits
+from trainers.records import Group
+
+_FLAT_UPDATES_BEFORE_WARNING = 3
+_SKIPPED_UPDATES_BEFORE_STOP = 10
+
+
+class Watchdog:
+    def __init__(self, config: TrainConfig, say: Callable[[str], None]) -> None:
+        self._config, self._say = config, say
+        self._flat = self._skipped = 0
+
+    def check(self, update: int, metrics: dict[str, float]) -> None:
+        self._skipped = self._skipped + 1 if metrics.get("skipped_steps") else 0
+        if self._skipped:
+            self._say(f"Warning: update {update} met a reward or gradient that is not finite: skipped.")
+        if self._skipped >= _SKIPPED_UPDATES_BEFORE_STOP:
+            raise TrainingStopped(f"{self._skipped} updates in a row had non-finite rewards or gradients.")
+        compares = self._config.algorithm.compares_rollouts
+        flat = compares and metrics["flat_groups"] == 1 and metrics["success_rate"] < 1
+        self._flat = self._flat + 1 if flat else 0
+        if self._flat == min(_FLAT_UPDATES_BEFORE_WARNING, self._config.updates):
+            self._say(
+                f"Warning: for {self._flat} updates no rollout beat another of its group, so "
+                "there is little to learn from. Give the model a cold start with `agentgym train sft`."
+            )
+
+
+def rollout_metrics(groups: list[Group], max_error_rate: float) -> dict[str, float]:
+    played = [each for group in groups for each in group.trajectories]
+    errors = [each.error for each in played if each.error]
+    if len(errors) > max_error_rate * len(played) or len(errors) == len(played):
+        raise TrainingStopped(
+            f"{len(errors)} of {len(played)} rollouts ended in an environment error, over the limit "
+            f"rollout.max_error_rate = {max_error_rate}. The first: {errors[0]}"
+        )
+    scored = [each for each in played if not each.error]
+    refuse_if_no_prompt_fits(scored)
+    steps = [step for each in scored for step in each.steps]
+    unaided = [each for each in scored if not each.task.hint] or scored
+    return {
+        "success_rate": fmean(each.success for each in unaided),
+        "reward": fmean(each.reward for each in unaided),
+        "episode_steps": len(steps) / len(scored),
+        "reply_tokens": fmean(len(step.ids) for step in steps),
+        "invalid_share": fmean(not step.valid for step in steps),
+        "flat_groups": fmean(
+            len({round(each.reward, 6) for each in group.survivors}) < 2 for group in groups
+        ),
+        "context_full": sum(each.ending == "context_full" for each in scored),
+        "errors": len(errors),
+        "grader_timeouts": sum(each.grader_timed_out for each in scored),
+    }

@@ -1,0 +1,47 @@
+"""From logits to the log-probabilities that sampler and learner must agree on."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainers.records import Tokens
+
+
+def restrict(logits: Tensor, allowed: Sequence[Tokens | None]) -> Tensor:
+    """Rule out all but each row's allowed tokens."""
+    if not any(allowed):
+        return logits
+    keep = torch.tensor([not tokens for tokens in allowed], device=logits.device)
+    keep = keep[:, None].repeat(1, logits.shape[1])
+    rows = [row for row, tokens in enumerate(allowed) for _ in tokens or ()]
+    keep[rows, list(itertools.chain.from_iterable(tokens or () for tokens in allowed))] = True
+    return logits.masked_fill(~keep, -torch.inf)
+
+
+def chosen_logprobs(
+    logits: Tensor, targets: Tensor, allowed: Sequence[Tokens | None], temperature: float
+) -> tuple[Tensor, Tensor]:
+    """Each row's log-probability of its target, and its entropy, which has no gradient."""
+    logits = restrict(logits, allowed)
+    return _ChosenLogprobs.apply(logits if temperature == 1 else logits / temperature, targets)
+
+
+class _ChosenLogprobs(torch.autograd.Function):
+    """Autograd would make three tensors of the logits' size on the way back. This makes none."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        logprobs = logits.log_softmax(-1)
+        chosen, probabilities = logprobs.gather(-1, targets[:, None])[:, 0], logprobs.exp()
+        entropy = -logprobs.nan_to_num_().mul_(probabilities).sum(-1)
+        ctx.save_for_backward(probabilities, targets)
+        ctx.mark_non_differentiable(entropy)
+        return chosen, entropy
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        (probabilities, targets), upstream = ctx.saved_tensors, gradients[0][:, None]
+        return probabilities.mul_(-upstream).scatter_add_(-1, targets[:, None], upstream), None

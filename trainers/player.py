@@ -1,0 +1,118 @@
+"""One process's part in a run's rollouts: its environments, its sampler and its agents."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from agentgym.errors import InputError
+from trainers import models
+from trainers.agents import ModelAgent
+from trainers.collector import Collector, OnRound, open_collector
+from trainers.config import TrainConfig
+from trainers.encoding import Encoder
+from trainers.environments import with_split
+from trainers.evaluation import EvalConfig
+from trainers.policy import Policy, Weights
+from trainers.ranks import ALONE, Ranks
+from trainers.records import Group, Task
+from trainers.samplers.base import Sampler
+from trainers.samplers.torch_sampler import TorchSampler
+
+
+@dataclass(frozen=True)
+class Collectors:
+    training: Collector
+    evaluation: Collector | None
+    eval_config: EvalConfig
+
+    @classmethod
+    def open(cls, config: TrainConfig, stack: ExitStack) -> "Collectors":
+        args = with_split(config.env, config.env_args, "train")
+        training = open_collector(config.env, args, config.chat, config.hardware, config.rollout)
+        stack.enter_context(closing(training))
+        eval_config = _eval_config(config, training.env.metadata.get("splits") or {})
+        if not config.eval.episodes:
+            return cls(training, None, eval_config)
+        try:
+            evaluation = open_collector(config.env, eval_config.env_args, config.chat, config.hardware)
+        except InputError as error:
+            raise InputError(
+                f"{error} Set eval.split, or train without evaluation: --eval.episodes 0"
+            ) from error
+        return cls(training, stack.enter_context(closing(evaluation)), eval_config)
+
+
+class Player:
+    def __init__(
+        self,
+        config: TrainConfig,
+        collectors: Collectors,
+        source: str,
+        learners_own: Policy | None = None,
+        ranks: Ranks = ALONE,
+    ) -> None:
+        """It samples from `learners_own` policy if one is given, and else from its own copy of `source`."""
+        self._collectors, self._group_size = collectors, config.rollout.group_size
+        if config.sampler == "vllm":
+            self._sampler, encoder = _vllm_sampler(config, source, ranks)
+        else:
+            lora = config.lora if config.lora.rank else None
+            policy = learners_own or models.load_policy(source, config.hardware, lora)
+            self._sampler = TorchSampler(policy, config.hardware.cuda_graphs)
+            encoder = policy.encoder(config.chat.reasoning)
+        try:
+            self._agent = replace(config.algorithm).agent(ModelAgent(self._sampler, encoder, config.sampling))
+        except BaseException:
+            self.close()
+            raise
+        self._examinee = ModelAgent(self._sampler, encoder, collectors.eval_config.sampling)
+
+    def play(self, tasks: Sequence[Task], evaluating: bool, on_round: OnRound) -> list[Group]:
+        if evaluating:
+            assert self._collectors.evaluation
+            return self._collectors.evaluation.collect(self._examinee, tasks, 1, on_round)
+        return self._collectors.training.collect(self._agent, tasks, self._group_size, on_round)
+
+    def sync(self, version: int, weights: Weights | None) -> None:
+        self._sampler.sync(version, weights)
+
+    def rest(self) -> None:
+        self._sampler.rest()
+
+    def close(self) -> None:
+        self._sampler.close()
+
+
+def _vllm_sampler(config: TrainConfig, source: str, ranks: Ranks) -> tuple[Sampler, Encoder]:
+    from trainers.samplers.vllm_local import LocalEngine
+    from trainers.samplers.vllm_sampler import VllmSampler
+    from trainers.samplers.vllm_server import ServerEngine
+
+    location = models.locate(source)
+    if (Path(location) / "adapter_config.json").is_file():
+        raise InputError(f"vLLM needs whole weights, and {source} is an adapter. Use its run's model folder.")
+    tokenizer, stop_ids, limit = models.describe(location)
+    encoder = Encoder(tokenizer, stop_ids, config.chat.reasoning)
+    if config.vllm.url:
+        return VllmSampler(ServerEngine(config), tokenizer, config.vllm, config.lora, ranks), encoder
+    return VllmSampler(LocalEngine(config, location, limit), tokenizer, config.vllm, config.lora), encoder
+
+
+def _eval_config(config: TrainConfig, splits: dict[str, str]) -> EvalConfig:
+    args = {key: value for key, value in config.env_args.items() if key != "split"}
+    if config.eval.data:
+        args["data"] = config.eval.data
+    elif "validation" in splits:
+        args["split"] = splits["validation"]
+    if config.eval.split:
+        args["split"] = config.eval.split
+    return EvalConfig(
+        env=config.env,
+        model=config.model,
+        env_args=with_split(config.env, args, "validation"),
+        limit=config.eval.episodes,
+        chat=config.chat,
+        sampling=replace(config.sampling, temperature=config.eval.temperature),
+        hardware=config.hardware,
+    )

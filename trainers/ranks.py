@@ -1,0 +1,90 @@
+"""The processes that train one model together. A run with one process is a world of one."""
+
+import os
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from agentgym.errors import InputError
+from trainers.errors import TrainingStopped
+
+T = TypeVar("T")
+
+# Ranks wait for one another through whole collections and evaluations.
+_PATIENCE = timedelta(hours=6)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the process that writes the run folder and talks to the user."""
+        return self.rank == 0
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value)
+        return values
+
+    def share(self, items: Sequence[T]) -> Sequence[T]:
+        """This rank's part of `items`. The parts, in order of rank, make up the whole."""
+        return items[len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size]
+
+    def by_leader(self, work: Callable[[], T]) -> T:
+        """The leader does `work` while the others wait. All get its result, or its refusal."""
+        result: Any = None
+        refusal: Exception | None = None
+        if self.leads:
+            try:
+                result = work()
+            except (InputError, TrainingStopped, OSError) as error:
+                refusal = error
+        result, refusal = self.gather((result, refusal))[0]
+        if refusal:
+            raise refusal
+        return result
+
+
+ALONE = Ranks()
+
+
+def current_ranks() -> Ranks:
+    return Ranks(dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else ALONE
+
+
+def free_endpoint(peer: str) -> tuple[str, int]:
+    """An address of this machine that `peer` can reach, and a port that is free on it."""
+    with socket.socket(type=socket.SOCK_DGRAM) as route, socket.socket() as listener:
+        route.connect((peer, 1))  # this only looks the route up, and sends nothing
+        listener.bind((route.getsockname()[0], 0))
+        return listener.getsockname()
+
+
+@contextmanager
+def joined_ranks(device: str) -> Iterator[Ranks]:
+    """Join the world that torchrun's variables describe, if there is one."""
+    joins = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not dist.is_initialized()
+    if joins:
+        on_gpus = device != "cpu" and torch.cuda.is_available()
+        if device not in ("auto", "cpu", "cuda"):
+            raise InputError(f"Each rank takes its own card, so hardware.device cannot be {device!r}.")
+        if on_gpus:
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo", timeout=_PATIENCE)
+    try:
+        yield current_ranks()
+    finally:
+        if joins:
+            dist.destroy_process_group()

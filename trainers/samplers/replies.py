@@ -1,0 +1,64 @@
+"""A reply as it grows. Every sampler adds its tokens here, so all stop at the same place."""
+
+import random
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from trainers.records import StopReason, Tokens
+from trainers.samplers.base import Completion, Request
+
+
+class Reply:
+    def __init__(self, request: Request, tokenizer: Any) -> None:
+        self.request = request
+        self.rng = random.Random(request.seed)
+        self.ids: list[int] = []
+        self.stop_reason: StopReason | None = None
+        self._tokenizer = tokenizer
+        self._choices: Sequence[Tokens] = request.choices or ()  # those that still match
+        self._logprobs: list[float] = []
+        self._allowed: list[Tokens] = []
+
+    @property
+    def context(self) -> Tokens:
+        """What its next token follows."""
+        return self.request.context + tuple(self.ids)
+
+    @property
+    def room(self) -> int:
+        return self.request.max_new_tokens - len(self.ids)
+
+    def allowed(self) -> Tokens | None:
+        """Under constrained decoding, what its next token may be."""
+        return tuple(sorted({choice[len(self.ids)] for choice in self._choices})) or None
+
+    def extend(self, tokens: Iterable[int], logprobs: Iterable[float]) -> None:
+        """Take tokens until the reply ends. Any that were drawn past its end are dropped."""
+        for token, logprob in zip(tokens, logprobs, strict=True):
+            if self.stop_reason:
+                return
+            if allowed := self.allowed():
+                self._allowed.append(allowed)
+                self._choices = [choice for choice in self._choices if choice[len(self.ids)] == token]
+            self.ids.append(token)
+            self._logprobs.append(logprob)
+            if token in self.request.stop_ids:
+                self.stop_reason = "end"
+            elif self.request.stop_strings and self._ends_action():
+                self.stop_reason = "stop_string"
+            elif not self.room:
+                self.stop_reason = "length"
+
+    def completion(self, version: int) -> Completion:
+        assert self.stop_reason
+        allowed = tuple(self._allowed) or None
+        return Completion(tuple(self.ids), tuple(self._logprobs), allowed, self.stop_reason, version)
+
+    def _ends_action(self) -> bool:
+        stops = self.request.stop_strings
+        tail = self._tokenizer.decode(self.ids[-max(map(len, stops)) :])
+        if not any(stop in tail for stop in stops):
+            return False
+        # A tag that is only quoted in the reasoning ends nothing.
+        text = self._tokenizer.decode(self.ids).rpartition("</think>")[2]
+        return "<think>" not in text and any(stop in text for stop in stops)

@@ -1,0 +1,139 @@
+"""Sampling from vLLM, in this process or on a server. Token ids go in, and token ids come out."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+from safetensors.torch import save_file
+
+from trainers.models import adapter_config
+from trainers.policy import Weights
+from trainers.ranks import ALONE, Ranks
+from trainers.records import Tokens
+from trainers.samplers.base import Completion, Request
+from trainers.samplers.replies import Reply
+from trainers.settings import LoraSettings, VllmSettings
+
+Prompt = tuple[Tokens, dict[str, Any]]  # a context, and vLLM's sampling parameters
+Drawn = tuple[Sequence[int], Sequence[float]]
+Adapter = tuple[str, Path]  # vLLM's caches go by these two, so each version has its own
+
+
+class Engine(Protocol):
+    max_context: int
+
+    def complete(self, prompts: Sequence[Prompt], adapter: Adapter | None) -> list[Drawn]: ...
+
+    def swap_adapter(self, old: Adapter | None, new: Adapter | None) -> None: ...
+
+    def reload_weights(self, folder: Path) -> None: ...
+
+    def send_weights(self, weights: Weights) -> None:
+        """From card to card."""
+
+    def reset_prefix_cache(self) -> None: ...
+
+    def sleep(self) -> None:
+        """Give back the card, if the learner shares it."""
+
+    def awake(self) -> AbstractContextManager[None]:
+        """New weights are loaded inside this."""
+
+    def close(self) -> None: ...
+
+
+class VllmSampler:
+    def __init__(
+        self, engine: Engine, tokenizer: Any, settings: VllmSettings, lora: LoraSettings, users: Ranks = ALONE
+    ) -> None:
+        """`users` are the ranks that share this engine. Their leader alone changes it."""
+        self.max_context: int | None = engine.max_context
+        self._engine, self._tokenizer, self._settings, self._lora = engine, tokenizer, settings, lora
+        self._users = users
+        self._staging: tempfile.TemporaryDirectory[str] | None = None
+        self._adapter: Adapter | None = None
+        self._version = 0
+
+    def generate(self, requests: Sequence[Request]) -> list[Completion]:
+        replies = [Reply(request, self._tokenizer) for request in requests]
+        while unfinished := [reply for reply in map(_past_forced_tokens, replies) if not reply.stop_reason]:
+            prompts = [(reply.context, _parameters(reply)) for reply in unfinished]
+            for reply, drawn in zip(unfinished, self._engine.complete(prompts, self._adapter), strict=True):
+                reply.extend(*drawn)
+        return [reply.completion(self._version) for reply in replies]
+
+    def release(self, session: int) -> None:
+        """vLLM's prefix cache evicts by itself."""
+
+    def rest(self) -> None:
+        self._engine.sleep()
+
+    def sync(self, version: int, weights: Weights | None = None) -> None:
+        assert weights is not None
+        self._adapter = self._users.by_leader(lambda: self._load(weights))
+        self._version = version
+
+    def close(self) -> None:
+        try:
+            if self._adapter and self._users.leads:
+                self._engine.swap_adapter(self._adapter, None)
+        finally:
+            self._engine.close()
+            if self._staging:
+                self._staging.cleanup()
+
+    def _load(self, weights: Weights) -> Adapter | None:
+        adapter = None
+        with self._engine.awake():
+            if self._lora.rank:
+                folder = self._stage(_as_peft_names(weights), "adapter_model.safetensors")
+                adapter_config(self._lora, weights).save_pretrained(str(folder))
+                adapter = (folder.name, folder)
+                self._engine.swap_adapter(self._adapter, adapter)
+            elif self._settings.transfer == "files":
+                self._engine.reload_weights(self._stage(weights, "model.safetensors"))
+            else:
+                self._engine.send_weights(weights)
+        self._engine.reset_prefix_cache()
+        return adapter
+
+    def _stage(self, weights: Weights, name: str) -> Path:
+        if self._staging:
+            self._staging.cleanup()
+        self._staging = tempfile.TemporaryDirectory(prefix="agentgym-", dir=self._settings.staging or None)
+        folder = Path(self._staging.name).resolve()
+        save_file({key: weight.contiguous() for key, weight in weights.items()}, folder / name)
+        return folder
+
+
+def _as_peft_names(weights: Weights) -> Weights:
+    return {name.replace(".default.", "."): weight for name, weight in weights.items()}
+
+
+def _past_forced_tokens(reply: Reply) -> Reply:
+    """A constraint that leaves one choice needs no model."""
+    while not reply.stop_reason and len(allowed := reply.allowed() or ()) == 1:
+        reply.extend(allowed, [0.0])
+    return reply
+
+
+def _parameters(reply: Reply) -> dict[str, Any]:
+    """Every filter is named, or the model's generation_config could add one that the learner lacks."""
+    request, allowed = reply.request, reply.allowed()
+    return {
+        "max_tokens": 1 if allowed else reply.room,
+        "allowed_token_ids": list(allowed) if allowed else None,
+        "seed": reply.rng.getrandbits(48),
+        "temperature": request.temperature,
+        "top_p": request.top_p,
+        "top_k": 0,
+        "min_p": 0.0,
+        "repetition_penalty": 1.0,
+        "stop_token_ids": sorted(request.stop_ids),
+        # vLLM also stops at a tag that is only quoted in the reasoning. The reply is then sent again.
+        "stop": list(request.stop_strings),
+        "skip_special_tokens": False,
+        "logprobs": 0,
+    }

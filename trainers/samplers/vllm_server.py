@@ -1,0 +1,124 @@
+"""A vLLM server that the user has started, reached over HTTP."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import httpx
+
+from agentgym.errors import InputError, require
+from trainers import models
+from trainers.errors import TrainingStopped
+from trainers.policy import Weights
+from trainers.samplers.vllm_sampler import Adapter, Drawn, Prompt
+
+if TYPE_CHECKING:
+    from trainers.config import TrainConfig
+
+_TIMEOUT = httpx.Timeout(1800, connect=10)
+_NEEDED_FOR = {
+    "/reset_prefix_cache": "VLLM_SERVER_DEV_MODE=1",
+    "/v1/load_lora_adapter": "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and --enable-lora",
+}
+
+
+class ServerEngine:
+    def __init__(self, config: "TrainConfig") -> None:
+        self._url = config.vllm.url.rstrip("/").removesuffix("/v1")
+        self._device = models.choose_device(config.hardware.device)
+        self._dtype = models.choose_dtype(config.hardware.dtype, self._device)
+        if config.vllm.transfer == "nccl":
+            require("vllm", "vllm")
+            if self._device.type != "cuda":
+                raise InputError("vllm.transfer = nccl needs a CUDA card. Use files.")
+        key, width = os.environ.get("VLLM_API_KEY"), config.hardware.live_episodes
+        self._client = httpx.Client(
+            base_url=self._url,
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=_TIMEOUT,
+            # The server closes idle connections, and one that it has just closed would lose a request.
+            limits=httpx.Limits(max_connections=width, max_keepalive_connections=0),
+        )
+        self._threads = ThreadPoolExecutor(width)  # the server batches whatever is in flight
+        self._transfer: Any = None
+        try:
+            self._model, self.max_context = self._served_model()
+            self._check_settings()
+        except TrainingStopped as error:
+            self.close()
+            raise InputError(str(error)) from error
+
+    def complete(self, prompts: Sequence[Prompt], adapter: Adapter | None) -> list[Drawn]:
+        def one(prompt: Prompt) -> Drawn:
+            body = {"model": adapter[0] if adapter else self._model, "prompt": prompt[0], **prompt[1]}
+            (choice,) = self.call("/v1/completions", {**body, "return_token_ids": True}).json()["choices"]
+            return choice["token_ids"], choice["logprobs"]["token_logprobs"]
+
+        return list(self._threads.map(one, prompts))
+
+    def swap_adapter(self, old: Adapter | None, new: Adapter | None) -> None:
+        if new:
+            self.call("/v1/load_lora_adapter", {"lora_name": new[0], "lora_path": str(new[1])})
+        if old:
+            with suppress(TrainingStopped):  # a server that is gone has nothing to unload
+                self.call("/v1/unload_lora_adapter", {"lora_name": old[0]})
+
+    def reload_weights(self, folder: Path) -> None:
+        self.call("/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": str(folder)}})
+
+    def send_weights(self, weights: Weights) -> None:
+        from trainers.samplers.vllm_transfer import CardTransfer
+
+        if not self._transfer:
+            cards = self.call("/get_world_size", method="GET").json()["world_size"]
+            self._transfer = CardTransfer.to_server(self._url, cards, self._device, self._dtype)
+        self._transfer.send(weights)
+
+    def reset_prefix_cache(self) -> None:
+        if not self.call("/reset_prefix_cache?reset_running_requests=true").json()["success"]:
+            raise TrainingStopped("The vLLM server could not empty its prefix cache. Is it serving others?")
+
+    def sleep(self) -> None:
+        """A server has cards of its own."""
+
+    def awake(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        self._client.close()
+
+    def call(self, path: str, body: dict[str, Any] | None = None, method: str = "POST") -> httpx.Response:
+        try:
+            response = self._client.request(method, path, json=body)
+        except httpx.HTTPError as error:
+            raise TrainingStopped(f"The vLLM server at {self._url} does not answer: {error}") from error
+        route = path.partition("?")[0]
+        if response.status_code == 404 and route in _NEEDED_FOR and "error" not in response.text:
+            raise TrainingStopped(f"The vLLM server has no {route}. Start it with {_NEEDED_FOR[route]}.")
+        if not response.is_success:
+            raise TrainingStopped(
+                f"The vLLM server answered {response.status_code} to {route}: {response.text[:300]}"
+            )
+        return response
+
+    def _served_model(self) -> tuple[str, int]:
+        try:
+            cards = self.call("/v1/models", method="GET").json()["data"]
+            base = next(card for card in cards if not card.get("parent"))
+            return base["id"], base["max_model_len"]
+        except (ValueError, LookupError, TypeError, StopIteration) as error:
+            raise TrainingStopped(
+                f"{self._url} is not a vLLM server: its list of models is unlike one."
+            ) from error
+
+    def _check_settings(self) -> None:
+        # With one token allowed, only a log-probability from before sampling's filters is under 0.
+        forced = {"max_tokens": 1, "allowed_token_ids": [7], "logprobs": 0, "temperature": 1.0}
+        ((_, (logprob,)),) = self.complete([((5, 6), forced)], None)
+        if logprob < -1e-3:
+            raise TrainingStopped("Start the vLLM server with --logprobs-mode processed_logprobs.")
+        self.reset_prefix_cache()
