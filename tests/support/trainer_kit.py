@@ -1,17 +1,12 @@
-"""Small models, environments and shortcuts for the trainers' tests."""
+"""Small models and shortcuts for the trainers' tests."""
 
 import json
-import math
-import threading
 from contextlib import closing
 from functools import cache
 
-import gymnasium as gym
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from agentgym import EnvError
-from agentgym.spaces import UnicodeText, text_tuple
 from trainers.agents import ModelAgent
 from trainers.collector import Collector, make_chat
 from trainers.model_settings import model_location
@@ -21,7 +16,7 @@ from trainers.samplers.torch_sampler import TorchSampler
 from trainers.settings import ChatSettings, SamplingSettings
 
 HOUSEHOLD = "agentgym/Household-v0"
-COIN = "trainer_kit:Coin"
+COIN = "coin_envs:Coin"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # Like Qwen3's own template, this one drops the reasoning of earlier turns.
@@ -95,49 +90,9 @@ def rollout(reward, reply_lengths, error=None):
     return Trajectory(Task("task", 0), steps=steps, success=reward > 0, error=error)
 
 
+def relative_error(found, expected):
+    return ((found - expected).norm() / expected.norm()).item()
+
+
 def metrics_of(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-
-
-class Coin(gym.Env):
-    """Say "a" to win. Arguments switch on the faults that the trainers must withstand."""
-
-    gate = threading.Event()
-
-    def __init__(self, split="train", instant=True, steps=1, broken=(), slow=(), reward="1", padding=0):
-        self.metadata = {
-            "instant": instant,
-            "splits": {"train": "train", "validation": "valid", "test": "test"},
-        }
-        self.observation_space = gym.spaces.Dict(
-            task=UnicodeText(), text=UnicodeText(), admissible=text_tuple()
-        )
-        self.action_space = UnicodeText()
-        self.task_ids = [str(number) for number in range(5)]
-        self.steps, self.broken, self.slow, self.padding = steps, broken, slow, padding
-        self.reward = math.nan if reward == "nan" else float(reward)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.task, self.count = options["task_id"], 0
-        return self._observe(), self._info(False)
-
-    def step(self, action):
-        if self.task in self.broken:
-            raise EnvError("the retriever answered 500")
-        if self.task in self.slow:
-            assert self.gate.wait(20), "the slow episode held up the others"
-        self.count += 1
-        won = action == "a"
-        return self._observe(), self.reward * won, self.count >= self.steps, False, self._info(won)
-
-    def expert_action(self):
-        return "a"
-
-    def _observe(self):
-        padding = " 7" * self.padding if self.task == "0" else ""
-        return {"task": "choose", "text": f"choose {self.task}{padding}", "admissible": ("a", "b")}
-
-    def _info(self, won):
-        category = "[red]even\x1b[2J" if int(self.task) % 2 == 0 else "odd"
-        return {"task_id": self.task, "category": category, "success": won, "valid": True}

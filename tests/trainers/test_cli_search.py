@@ -42,7 +42,7 @@ def test_index_names_bad_input_and_writes_nothing(corpus, tmp_path, capsys):
 
 
 def test_serve_search_answers_on_loopback_and_stops_quietly(corpus):
-    command = [sys.executable, "-m", "trainers.cli.main", "serve-search", corpus, "--port", "0"]
+    command = [sys.executable, "-m", "trainers", "serve-search", corpus, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             announcement = process.stdout.readline()

@@ -1,7 +1,8 @@
 from contextlib import closing
 
 import pytest
-from trainer_kit import COIN, HOUSEHOLD, Coin, roll_out, steps_of, tiny_policy
+from coin_envs import Coin
+from trainer_kit import COIN, HOUSEHOLD, roll_out, steps_of, tiny_policy
 
 from trainers.agents import ModelAgent, ScriptedAgent, expert_command
 from trainers.collector import Collector, make_chat

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from trainer_kit import naive_logprobs, roll_out, steps_of, tiny_policy
+from trainer_kit import naive_logprobs, relative_error, roll_out, steps_of, tiny_policy
 
 import trainers.policy
 from trainers.errors import TrainingStopped
@@ -34,10 +34,6 @@ def gradient(policy, samples, **settings):
     learner.update(samples, lr=0.0)
     state = learner.optimizer.state()
     return torch.cat([state[f"exp_avg/{name}"].flatten() for name in policy.trainable()]) / 0.1
-
-
-def relative_error(found, expected):
-    return ((found - expected).norm() / expected.norm()).item()
 
 
 @pytest.mark.parametrize("history", ["full", 1, "none"])
@@ -70,7 +66,9 @@ def test_micro_batches_keep_to_the_budget(architecture):
 def test_an_update_runs_each_distinct_token_once_and_no_flat_rollout(history):
     policy, tokens = tiny_policy(), []
     useful, flat = (scored([group]) for group in roll_out(policy, history, group_size=4))
-    policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: tokens.append(ids[0].numel()))
+    policy.model.get_input_embeddings().register_forward_hook(
+        lambda _, ids, __: tokens.append(ids[0].numel())
+    )
     learner = Learner(policy, LearnerSettings())
     metrics = learner.update(useful + [replace(each, advantage=0.0) for each in flat], lr=0.0)
     sequences = [each.step.context + each.step.ids for each in useful]

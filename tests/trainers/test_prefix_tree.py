@@ -1,5 +1,3 @@
-import os
-
 import pytest
 import torch
 from hypothesis import given, settings
@@ -19,7 +17,8 @@ TOKENS = st.lists(st.integers(0, 1), min_size=1, max_size=9).map(tuple)
 @given(TOKENS, TOKENS)
 @settings(derandomize=True)
 def test_common_prefix(first, second):
-    assert common_prefix(first, second) == len(os.path.commonprefix([first, second]))
+    shared = [end for end in range(min(len(first), len(second)) + 1) if first[:end] == second[:end]]
+    assert common_prefix(first, second) == max(shared)
 
 
 @given(st.lists(TOKENS, min_size=1, max_size=8), st.sampled_from([None, 3]), st.sampled_from([0, 2**15]))
@@ -38,7 +37,9 @@ def test_attention_and_its_gradients_equal_those_of_each_sequence_alone(sequence
     for tokens, path in zip(sequences, tree.paths, strict=True):
         assert tuple(tree.ids[0, path].tolist()) == tokens
         seen = torch.ones(len(path), len(path)).tril().triu(1 - (window or 99)).bool()
-        alone = scaled_dot_product_attention(*(s[:, :, path] for s in states), seen, scale=0.3, enable_gqa=True)
+        alone = scaled_dot_product_attention(
+            *(s[:, :, path] for s in states), seen, scale=0.3, enable_gqa=True
+        )
         found.append(together[0, path])
         expected.append(alone[0].transpose(0, 1))
     found, expected = torch.cat(found), torch.cat(expected)

@@ -53,7 +53,7 @@ def command(out, *flags):
 
 
 def stop_midway(out, flags, signal_number):
-    process = subprocess.Popen([sys.executable, "-m", "trainers.cli.main", *command(out, *flags)])
+    process = subprocess.Popen([sys.executable, "-m", "trainers", *command(out, *flags)])
     try:
         while not RunFolder(out).trajectories(3).exists():
             assert process.poll() is None

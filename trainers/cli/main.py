@@ -50,7 +50,3 @@ def main(argv: list[str] | None = None) -> int:
 def _fail(error: Exception, status: int) -> int:
     print(f"Error: {visible(str(error))}", file=sys.stderr)
     return status
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,0 +1,76 @@
+"""Starting other processes in tests, and making sure that none is left."""
+
+import os
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+SUPPORT = Path(__file__).parent
+_TAG = "AGENTGYM_TEST_TAG"
+
+
+def wait_until(condition, seconds=120, what="the condition"):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"{what} did not come about in {seconds} s"
+        time.sleep(0.05)
+    return found
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def tagged(environment):
+    """The live processes that were started under `environment`, however they have since been adopted."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get(_TAG) == environment[_TAG] and is_alive(process):
+                found.append(process)
+    return found
+
+
+@contextmanager
+def own_processes(**variables):
+    """An environment for child processes. Any that outlive the block are ended."""
+    environment = {
+        **os.environ,
+        _TAG: uuid.uuid4().hex,
+        "SPT_NOENV": "1",  # a process that renames itself would otherwise overwrite its tag
+        "PYTHONPATH": str(SUPPORT),
+        "OMP_NUM_THREADS": "1",
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        **variables,
+    }
+    try:
+        yield environment
+    finally:
+        for process in tagged(environment):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def free_port():
+    from trainers.ranks import free_endpoint
+
+    return free_endpoint("127.0.0.1")[1]
+
+
+def torchrun(ranks, *program):
+    address = ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(ranks), *address]
+    with own_processes() as environment:
+        done = subprocess.run(
+            [*command, *map(str, program)], env=environment, capture_output=True, text=True, timeout=600
+        )
+        assert done.returncode == 0, done.stderr[-6000:]
+        assert not tagged(environment)
+    return done

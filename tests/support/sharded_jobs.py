@@ -1,0 +1,90 @@
+"""What the FSDP2 tests run on each rank. They call the same functions in one process, to compare."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from trainer_kit import COIN, HOUSEHOLD
+
+from trainers import read_groups, resolve, train
+from trainers.algorithms.run import Run
+from trainers.collector import make_chat
+from trainers.learner import Learner
+from trainers.models import load_policy
+from trainers.ranks import ALONE, joined_ranks
+from trainers.scorer import Scorer
+from trainers.sharding import whole
+
+STRONG_TEACHER = {"mix": 1.0, "clip": 0.5}
+GRADIENT_CASES = {
+    "grow": ("grow", {}),
+    "stepopsd": ("stepopsd", {"algorithm": STRONG_TEACHER}),
+    "lora and kl": ("stepopsd", {"algorithm": STRONG_TEACHER, "lora": {"rank": 4}, "learner": {"kl": 0.5}}),
+    "checkpointed": ("grow", {"learner": {"kl": 0.5, "minibatches": 2, "gradient_checkpointing": True}}),
+    "scaled logits": ("grow", {"model": "granite"}),
+    "bfloat16": ("grow", {"lora": {"rank": 4}, "hardware": {"dtype": "bfloat16"}}),
+}
+
+
+def gradient(case, folder, ranks=ALONE):
+    """Of the recorded groups, with a stale teacher and a reference that both differ from the policy."""
+    name, changes = GRADIENT_CASES[case]
+    model = str(folder / changes.get("model", "qwen2"))
+    config = resolve(name, env=HOUSEHOLD, **{**changes, "model": model})
+    settings = replace(config.learner, micro_batch_tokens=300, max_grad_norm=1e9, max_logprob_gap=1e9)
+    policy = load_policy(model, config.hardware, config.lora, ranks=ranks)
+    reference = (
+        load_policy(model, config.hardware, ranks=ranks) if settings.kl and not config.lora.rank else None
+    )
+    run = Run(
+        config, make_chat(HOUSEHOLD, {}, config.chat), policy.encoder(), Scorer(policy, token_budget=300)
+    )
+    config.algorithm.start(run)
+    noise = torch.Generator().manual_seed(0)
+    weights = policy.whole_weights().items()
+    policy.load_weights({key: w.cpu() + 0.02 * torch.randn(w.shape, generator=noise) for key, w in weights})
+
+    learner = Learner(policy, settings, reference=reference)
+    metrics = learner.update(config.algorithm.samples(read_groups(folder / "groups.jsonl.gz")), lr=0.0)
+    state = learner.optimizer.state()  # the first moment is a tenth of the gradient
+    flat = torch.cat([whole(state[f"exp_avg/{key}"]).flatten().cpu() for key in policy.trainable()])
+    numbers = [metrics["loss"], metrics["grad_norm"], metrics["entropy"], run.metrics.get("teacher_steps", 0)]
+    return {case: flat, f"{case}/metrics": torch.tensor(numbers)}
+
+
+def run_config(**changes):
+    return resolve(
+        "stepopsd",
+        env=COIN,
+        model="nano",
+        **{
+            "updates": 4,
+            "algorithm": {**STRONG_TEACHER, "decay_share": 0, "teacher_every": 3},
+            "rollout": {"tasks": 3, "group_size": 4},
+            "sampling": {"constrained": True, "temperature": 3.0},
+            "learner": {"optimizer": "muon", "lr": 1e-4, "schedule": "constant", "minibatches": 1},
+            "eval": {"episodes": 5},
+            "save": {"tensorboard": False},
+            **changes,
+        },
+    )
+
+
+def main(folder):
+    with joined_ranks("auto") as ranks:
+        found = {
+            key: value for case in GRADIENT_CASES for key, value in gradient(case, folder, ranks).items()
+        }
+        if ranks.leads:
+            save_file(found, folder / "gradients.safetensors")
+        train(run_config(), folder / "whole")
+        train(run_config(updates=2), folder / "stopped")
+        train(run_config(updates=2), folder / "resumed")
+        train(run_config(), folder / "resumed", resume=True)
+        train(run_config(), folder / "grown", resume=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,89 @@
+"""Two real FSDP2 ranks under torchrun, against one process."""
+
+import json
+
+import pytest
+import sharded_jobs
+import torch
+from cluster_kit import torchrun
+from peft import AutoPeftModelForCausalLM
+from safetensors.torch import load_file
+from sharded_jobs import GRADIENT_CASES, gradient, run_config
+from trainer_kit import COIN, metrics_of, relative_error, roll_out, tiny_policy
+from transformers import AutoModelForCausalLM
+
+from trainers import train
+from trainers.model_settings import model_location
+from trainers.trajectory_files import write_groups
+
+pytestmark = [
+    pytest.mark.cluster,
+    pytest.mark.skipif(torch.cuda.device_count() == 1, reason="two ranks need two cards, or none"),
+]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    for architecture, changes in (
+        ("granite", {"logits_scaling": 4.0}),
+        ("qwen2", {"tie_word_embeddings": True}),
+    ):
+        policy = tiny_policy(architecture, **changes)
+        policy.model.save_pretrained(folder / architecture)
+        policy.tokenizer.save_pretrained(folder / architecture)
+    groups = roll_out(policy, tasks=3, group_size=3, constrained=True)
+    for group in groups:
+        group.trajectories[0].success, group.trajectories[0].steps[-1].reward = True, 1.0
+    write_groups(folder / "groups.jsonl.gz", groups)
+    train(run_config(updates=2), folder / "grown", quiet=True)
+    torchrun(2, sharded_jobs.__file__, folder)
+    return folder
+
+
+def change_in(run):
+    start, end = (load_file(f"{each}/model.safetensors") for each in (model_location("nano"), run / "model"))
+    return torch.cat([(end[name].float() - start[name].float()).flatten() for name in start])
+
+
+@pytest.mark.parametrize("case", GRADIENT_CASES)
+def test_two_ranks_give_the_gradient_of_one_process(case, folder):
+    found, expected = load_file(folder / "gradients.safetensors"), gradient(case, folder)
+    tolerance = 0.1 if case == "bfloat16" else 1e-5
+    assert expected[case].norm() > 0
+    assert relative_error(found[case], expected[case]) < tolerance
+    torch.testing.assert_close(
+        found[f"{case}/metrics"], expected[f"{case}/metrics"], rtol=10 * tolerance, atol=tolerance
+    )
+    assert (found[f"{case}/metrics"][-1] > 0) == (GRADIENT_CASES[case][0] == "stepopsd")
+
+
+def test_a_two_rank_run_resumes_exactly(folder):
+    rows = metrics_of(folder / "whole")
+    assert [row["update"] for row in rows] == [1, 2, 3, 4]
+    assert all(row["grad_norm"] > 0 and row["teacher_steps"] and row["logprob_gap"] < 1e-4 for row in rows)
+    assert torch.equal(change_in(folder / "resumed"), change_in(folder / "whole"))
+    assert json.loads((folder / "whole/evals/000004.json").read_text())["n"] == 5
+
+
+def test_a_checkpoint_resumes_at_another_world_size(folder):
+    checkpoint = folder / "stopped/checkpoints/000002"
+    halves = [load_file(checkpoint / f"learner.rank-{rank}.safetensors") for rank in range(2)]
+    assert [len(each["weights/model.norm.weight"]) for each in halves] == [64, 64]
+    train(run_config(), folder / "stopped", resume=True, quiet=True)
+    for run in ("stopped", "grown"):
+        assert relative_error(change_in(folder / run), change_in(folder / "whole")) < 1e-2
+
+
+def test_the_command_line_under_torchrun_with_lora_and_overlap(tmp_path):
+    flags = "--updates 3 --lora.rank 4 --rollout.overlap --rollout.tasks 1 --rollout.group-size 8"
+    flags += " --sampling.constrained --sampling.temperature 3 --eval.episodes 0"
+    command = ["train", "grow", "--env", COIN, "--model", "nano", "--out", tmp_path, *flags.split()]
+    done = torchrun(2, "-m", "trainers", *command)
+    assert done.stdout.count("The model is in") + done.stderr.count("The model is in") == 1
+    assert [row["staleness"] for row in metrics_of(tmp_path)] == [0, 1, 1]
+    assert change_in(tmp_path).norm() > 0
+    merged = AutoModelForCausalLM.from_pretrained(tmp_path / "model")
+    adapted = AutoPeftModelForCausalLM.from_pretrained(tmp_path / "adapter")
+    ids = torch.tensor([[5, 6, 7]])
+    torch.testing.assert_close(merged(ids).logits, adapted(ids).logits, atol=1e-3, rtol=0)

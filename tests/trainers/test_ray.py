@@ -1,0 +1,139 @@
+"""A real Ray cluster of two nodes on loopback."""
+
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+from cluster_kit import free_port, is_alive, own_processes, tagged, wait_until
+from trainer_kit import metrics_of
+
+from trainers import read_groups, resolve, train
+
+pytestmark = pytest.mark.cluster
+pytest.importorskip("ray")
+
+ENV = "coin_envs:Traced"
+SETTINGS = "--rollout.tasks 4 --rollout.group-size 4 --sampling.constrained --sampling.temperature 3"
+SETTINGS += " --hardware.device cpu --eval.episodes 5 --save.no-tensorboard"
+
+
+@contextmanager
+def node(environment, *flags):
+    command = [Path(sys.executable).with_name("ray"), "start", "--block", "--node-ip-address=127.0.0.1"]
+    sizes = ["--num-cpus=2", "--num-gpus=0", f"--object-store-memory={100 * 2**20}"]
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen([*command, *sizes, *flags], env=environment, stdout=log, stderr=log)
+        try:
+            wait_until(lambda: b"--block" in Path(log.name).read_bytes() or process.poll(), what="a node")
+            assert process.poll() is None, Path(log.name).read_text()
+            yield
+        finally:
+            process.terminate()
+            process.wait(60)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    address = f"127.0.0.1:{free_port()}"
+    # pytest's own folders are too deep for Ray's sockets.
+    with tempfile.TemporaryDirectory() as home:
+        # Without this file a head calls the clouds' metadata services, even with usage stats off.
+        (Path(home) / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        loopback = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        with own_processes(HOME=home, RAY_TMPDIR=home, **loopback) as environment:
+            head = ["--head", "--include-dashboard=false", f"--port={address.partition(':')[2]}"]
+            with node(environment, *head), node(environment, f"--address={address}"):
+                yield address, environment
+            wait_until(lambda: not tagged(environment), 60, "the end of the cluster's processes")
+
+
+@contextmanager
+def training(cluster, folder, flags):
+    """The run in progress. Afterwards, no process that it started may be left on the cluster."""
+    address, environment = cluster
+    (folder / "trace").mkdir(exist_ok=True)
+    command = [sys.executable, "-m", "trainers", "train", "grpo", "--env", ENV, "--model", "nano"]
+    command += [
+        "--env-arg",
+        f"trace={folder / 'trace'}",
+        "--out",
+        folder / "run",
+        "--cluster.address",
+        address,
+    ]
+    with (folder / "log").open("w") as log:
+        arguments = [*command, *SETTINGS.split(), *flags.split()]
+        process = subprocess.Popen(arguments, env=environment, stdout=log, stderr=log)
+        try:
+            yield process
+        finally:
+            process.kill()
+            process.wait()
+    ours = [int(each.name) for each in (folder / "trace").glob("[0-9]*")]
+    wait_until(
+        lambda: not {each.pid for each in tagged(environment)} & set(ours), 60, "the end of the workers"
+    )
+
+
+def finished(process, folder):
+    status = process.wait(400)
+    return status, (folder / "log").read_text()
+
+
+def replies(run, update):
+    groups = read_groups(run / f"trajectories/{update:06d}.jsonl.gz")
+    return [(group.task, [each.steps[0].ids for each in group.trajectories]) for group in groups]
+
+
+def test_a_killed_worker_is_replaced_and_the_run_is_that_of_one_process(cluster, tmp_path):
+    trace = tmp_path / "trace"
+    with training(cluster, tmp_path, "--updates 4 --cluster.rollout-workers 2") as process:
+        (trace / "stall-after").write_text(str(tmp_path / "run/trajectories/000002.jsonl.gz"))
+        wait_until(lambda: (trace / "stalled").is_symlink() or process.poll() is not None, 400, "an episode")
+        victim = psutil.Process(int((trace / "stalled").readlink().name))
+        assert victim in tagged(cluster[1])
+        victim.kill()
+        status, log = finished(process, tmp_path)
+        assert status == 0 and "a rollout worker was lost" in log, log
+        assert not is_alive(victim)
+    nodes = {each.read_text() for each in trace.glob("[0-9]*")} - {""}
+    assert len(nodes) == 2
+
+    rows = metrics_of(tmp_path / "run")
+    assert [row["errors"] for row in rows] == [0] * 4 and max(row["logprob_gap"] for row in rows) < 1e-4
+    config = resolve(
+        "grpo", tmp_path / "run/config.toml", cluster={"rollout_workers": 0}, env_args={"trace": ""}
+    )
+    train(config, tmp_path / "alone", quiet=True)
+    for update in range(1, 5):
+        assert replies(tmp_path / "run", update) == replies(tmp_path / "alone", update)
+    alone = metrics_of(tmp_path / "alone")
+    assert [row["grad_norm"] for row in rows] == pytest.approx([row["grad_norm"] for row in alone], rel=1e-2)
+
+
+def test_ray_places_learner_ranks_and_a_signal_leaves_a_sharded_checkpoint(cluster, tmp_path):
+    flags = (
+        "--updates 9999 --save.checkpoint-every 9999 --cluster.learner-ranks 2 --cluster.rollout-workers 1"
+    )
+    with training(cluster, tmp_path, flags) as process:
+        second = tmp_path / "run/trajectories/000002.jsonl.gz"
+        wait_until(lambda: second.exists() or process.poll() is not None, 400, "a second update")
+        process.send_signal(signal.SIGINT)
+        status, log = finished(process, tmp_path)
+        assert status == 128 + signal.SIGINT, log
+    (checkpoint,) = (tmp_path / "run/checkpoints").iterdir()
+    state = json.loads((checkpoint / "state.json").read_text())
+    assert (state["shards"], state["update"]) == (2, len(metrics_of(tmp_path / "run")))
+    assert metrics_of(tmp_path / "run")[0]["grad_norm"] > 0
+
+
+def test_a_cluster_that_is_too_small_is_refused(cluster, tmp_path):
+    with training(cluster, tmp_path, "--cluster.rollout-workers 5") as process:
+        status, log = finished(process, tmp_path)
+    assert status == 2 and "need 5 CPUs, and the Ray cluster has 4" in log
