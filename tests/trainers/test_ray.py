@@ -18,6 +18,7 @@ from trainers import read_groups, resolve, train
 pytestmark = pytest.mark.cluster
 pytest.importorskip("ray")
 
+RAY = Path(sys.executable).with_name("ray")
 ENV = "coin_envs:Traced"
 SETTINGS = "--rollout.tasks 4 --rollout.group-size 4 --sampling.constrained --sampling.temperature 3"
 SETTINGS += " --hardware.device cpu --eval.episodes 5 --save.no-tensorboard"
@@ -25,7 +26,7 @@ SETTINGS += " --hardware.device cpu --eval.episodes 5 --save.no-tensorboard"
 
 @contextmanager
 def node(environment, *flags):
-    command = [Path(sys.executable).with_name("ray"), "start", "--block", "--node-ip-address=127.0.0.1"]
+    command = [RAY, "start", "--block"]
     sizes = ["--num-cpus=2", "--num-gpus=0", f"--object-store-memory={100 * 2**20}"]
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen([*command, *sizes, *flags], env=environment, stdout=log, stderr=log)
@@ -40,15 +41,19 @@ def node(environment, *flags):
 
 @pytest.fixture(scope="module")
 def cluster():
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.2:{free_port()}"  # Ray would swap 127.0.0.1 for the machine's outside address
     # pytest's own folders are too deep for Ray's sockets.
     with tempfile.TemporaryDirectory() as home:
         # Without this file a head calls the clouds' metadata services, even with usage stats off.
         (Path(home) / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        loopback = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        with own_processes(HOME=home, RAY_TMPDIR=home, **loopback) as environment:
+        with own_processes(HOME=home, RAY_TMPDIR=home, RAY_USAGE_STATS_ENABLED="0") as environment:
+            if "get-auth-token" in subprocess.check_output([RAY, "--help"], env=environment, text=True):
+                subprocess.check_output([RAY, "get-auth-token", "--generate"], env=environment)
             head = ["--head", "--include-dashboard=false", f"--port={address.partition(':')[2]}"]
-            with node(environment, *head), node(environment, f"--address={address}"):
+            with (
+                node(environment, "--node-ip-address=127.0.0.2", *head),
+                node(environment, "--node-ip-address=127.0.0.3", f"--address={address}"),
+            ):
                 yield address, environment
             wait_until(lambda: not tagged(environment), 60, "the end of the cluster's processes")
 

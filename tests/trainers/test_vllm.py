@@ -32,7 +32,7 @@ SYNC = VllmSampler.sync
 
 @pytest.fixture(autouse=True)
 def on_loopback(monkeypatch):
-    for name, value in {**ON_LOOPBACK, "GLOO_SOCKET_IFNAME": "lo"}.items():
+    for name, value in {**ON_LOOPBACK, "GLOO_SOCKET_IFNAME": "lo", "RES_OPTIONS": "attempts:0"}.items():
         monkeypatch.setenv(name, value)
 
 

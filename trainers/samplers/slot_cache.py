@@ -77,13 +77,16 @@ class SlotCache:
         kept = [reusable_prefix(self._tokens[slot], each) for slot, each in zip(slots, contexts, strict=True)]
         self._tokens.update(zip(slots, contexts, strict=True))
         runs = [(slot, start, len(each)) for slot, start, each in zip(slots, kept, contexts, strict=True)]
-        if all(end - start == 1 for _, start, end in runs):
+        decoding = all(end - start == 1 for _, start, end in runs)
+        if decoding and self._policy.device.type != "cpu":  # a spare row costs it less than a copy
             return self._run(runs)
-        # Sessions with one context, such as a group at its first step, are run once.
+        # Sessions with one context, such as a group until its replies part, are run once.
         rows: dict[Tokens, list[Run]] = {}
         for run, context in zip(runs, contexts, strict=True):
             rows.setdefault(context, []).append(run)
-        firsts = self._after_shared_opening([sharers[0] for sharers in rows.values()])
+        firsts = [sharers[0] for sharers in rows.values()]
+        if not decoding:
+            firsts = self._after_shared_opening(firsts)
         logits = torch.cat([self._run(batch) for batch in _batches(firsts)])
         self._copy([(sharers[0][0], other) for sharers in rows.values() for other in sharers[1:]])
         row_of = {context: row for row, context in enumerate(rows)}

@@ -1,0 +1,70 @@
+"""How collection time grows with an episode's turns, and how memory grows with a run's updates."""
+
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import dataclass
+
+import psutil
+import tyro
+
+from trainers import resolve, train
+from trainers.agents import ModelAgent
+from trainers.algorithms.grpo import Grpo
+from trainers.collector import open_collector
+from trainers.models import load_policy
+from trainers.records import Group, Task
+from trainers.samplers.torch_sampler import TorchSampler
+from trainers.settings import ChatSettings, HardwareSettings, SamplingSettings
+
+HOUSEHOLD = "agentgym/Household-v0"
+
+
+def turns(
+    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    episodes: int = 2,
+    lengths: tuple[int, ...] = (5, 10, 25, 50),
+) -> None:
+    """Full history, and replies of up to 4 tokens. An untrained model never wins, so it plays every turn."""
+    hardware, chat = HardwareSettings(), ChatSettings("compact", "full")
+    policy = load_policy(model, hardware)
+    print("| turns | last context | seconds | seconds a turn |\n|---|---|---|---|")
+    for number, length in enumerate((1, *lengths)):
+        agent = ModelAgent(TorchSampler(policy), policy.encoder(), SamplingSettings(max_new_tokens=4))
+        with closing(open_collector(HOUSEHOLD, {"max_steps": length}, chat, hardware)) as collector:
+            started = time.perf_counter()
+            (group,) = collector.collect(agent, [Task("train/0", 0)], episodes)
+            taken = time.perf_counter() - started
+        steps = max((each.steps for each in group.trajectories), key=len)
+        if number:  # the first only warms up
+            print(
+                f"| {len(steps)} | {len(steps[-1].context)} | {taken:.1f} | {taken / len(steps):.2f} |",
+                flush=True,
+            )
+
+
+@dataclass
+class Weighed(Grpo):
+    def after_update(self, groups: list[Group]) -> None:
+        if self.run.update == 1 or self.run.update % 25 == 0:
+            print(f"| {self.run.update} | {psutil.Process().memory_info().rss / 1e6:.0f} |", flush=True)
+
+
+def memory(updates: int = 200) -> None:
+    """nano on fresh Household games, with checkpoints, trajectories and TensorBoard on."""
+    rollout = {"tasks": 2, "group_size": 4, "max_steps": 6}
+    config = resolve(
+        f"{__name__}:Weighed",
+        env=HOUSEHOLD,
+        model="nano",
+        updates=updates,
+        rollout=rollout,
+        eval={"episodes": 0},
+    )
+    print("| update | resident MB |\n|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        train(config, folder, quiet=True)
+
+
+if __name__ == "__main__":
+    tyro.extras.subcommand_cli_from_dict({"turns": turns, "memory": memory})
