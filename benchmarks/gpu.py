@@ -1,7 +1,7 @@
 """Decoding against transformers' `generate`, and the learner's share of the device's matrix rate.
 
 The model has random weights, so nothing is downloaded. On a CUDA card it has the shape of Qwen2.5-1.5B,
-and needs 40 GB; with --lora 16, 16 GB. Elsewhere it is small, to show that the benchmark runs.
+and should need about 48 GB, or 16 with --lora 16. Elsewhere it is small, to show that the benchmark runs.
 """
 
 import json

@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 
 from agentgym.errors import InputError
 from trainers.model_settings import model_location
-from trainers.policy import Policy, context_limit, stop_ids
+from trainers.policy import Policy, stop_ids
 from trainers.ranks import ALONE, Ranks
 from trainers.settings import HardwareSettings, LoraSettings
 from trainers.sharding import whole
@@ -78,15 +78,15 @@ def locate(name: str) -> str:
     return location
 
 
-def describe(location: str) -> tuple[Any, list[int], int | None]:
-    """A model's tokenizer, the ids that end its replies, and its longest context, without its weights."""
+def describe(location: str) -> tuple[Any, Any, list[int]]:
+    """A model's configuration, its tokenizer and the ids that end its replies, without its weights."""
     config = AutoConfig.from_pretrained(location, trust_remote_code=False)
     try:
         generation = GenerationConfig.from_pretrained(location)
     except OSError:
         generation = GenerationConfig.from_model_config(config)
     tokenizer = AutoTokenizer.from_pretrained(location, trust_remote_code=False)
-    return tokenizer, stop_ids(generation), context_limit(config)
+    return config, tokenizer, stop_ids(generation)
 
 
 def adapter_config(lora: LoraSettings, weights: Iterable[str] = ()) -> Any:

@@ -92,11 +92,13 @@ def _vllm_sampler(config: TrainConfig, source: str, ranks: Ranks) -> tuple[Sampl
     location = models.locate(source)
     if (Path(location) / "adapter_config.json").is_file():
         raise InputError(f"vLLM needs whole weights, and {source} is an adapter. Use its run's model folder.")
-    tokenizer, stop_ids, limit = models.describe(location)
+    architecture, tokenizer, stop_ids = models.describe(location)
     encoder = Encoder(tokenizer, stop_ids, config.chat.reasoning)
     if config.vllm.url:
         return VllmSampler(ServerEngine(config), tokenizer, config.vllm, config.lora, ranks), encoder
-    return VllmSampler(LocalEngine(config, location, limit), tokenizer, config.vllm, config.lora), encoder
+    return VllmSampler(
+        LocalEngine(config, location, architecture), tokenizer, config.vllm, config.lora
+    ), encoder
 
 
 def _eval_config(config: TrainConfig, splits: dict[str, str]) -> EvalConfig:

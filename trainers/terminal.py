@@ -2,8 +2,6 @@
 
 import re
 
-import rich.markup
-
 # Control characters but for tab and newline, marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -11,8 +9,3 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 def visible(text: str) -> str:
     """`text` with what a terminal would act on spelt out, for `print` or `rich.text.Text`."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-
-
-def plain(text: str) -> str:
-    """`visible(text)` with its markup escaped too, for wherever rich takes a string."""
-    return rich.markup.escape(visible(text))

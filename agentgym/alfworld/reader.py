@@ -9,7 +9,7 @@ from typing import Any
 from agentgym.alfworld.dialect import recognise
 from agentgym.alfworld.problem import read_problem
 from agentgym.errors import InputError
-from agentgym.files import read_text
+from agentgym.files import file_status, read_text
 from agentgym.household.game import Game
 
 PARTS = ("pddl_domain", "grammar", "pddl_problem")
@@ -18,10 +18,7 @@ CACHED_GAMES = 256
 
 def load_game(path: Path) -> Game:
     """The game in a file. Recent games are cached until their file changes."""
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    status = file_status(path)
     return _load_game(path, status.st_mtime_ns, status.st_size)
 
 

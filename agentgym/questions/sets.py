@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentgym.errors import InputError, unknown
+from agentgym.files import file_status
 from agentgym.questions import hub, limits
 from agentgym.questions.contents import Contents, read_questions
 from agentgym.questions.folders import Folder, read_folder, stem
@@ -86,10 +87,7 @@ def _from_hub(data: str, split: str | None, kind: Kind) -> QuestionSet:
 
 
 def _stamp(path: Path) -> _File:
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    status = file_status(path)
     return _File(path, status.st_mtime_ns, status.st_size)
 
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 
 from agentgym.errors import InputError
-from agentgym.files import PARTIAL_SUFFIX, cache_root
+from agentgym.files import PARTIAL_SUFFIX, cache_root, file_status
 
 
 def retrieval_cache() -> Path:
@@ -26,10 +26,7 @@ def retrieval_cache() -> Path:
 
 def file_stamp(path: Path) -> tuple[str, int, int]:
     """Changes when the file does, and costs no reading."""
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    status = file_status(path)
     return str(path.resolve()), status.st_size, status.st_mtime_ns
 
 

@@ -2,12 +2,14 @@
 
 import json
 from contextlib import closing
+from dataclasses import dataclass
 from functools import cache
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from trainers.agents import ModelAgent
+from trainers.algorithms.base import Algorithm
 from trainers.collector import Collector, make_chat
 from trainers.model_settings import model_location
 from trainers.policy import Policy
@@ -57,6 +59,20 @@ def tiny_policy(architecture="llama", template=None, **changes):
     torch.manual_seed(0)
     config = AutoConfig.for_model(architecture, **{**shape, **changes})
     return Policy(AutoModelForCausalLM.from_config(config), words)
+
+
+def save_policy(policy, folder):
+    policy.model.save_pretrained(folder)
+    policy.tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+@dataclass
+class NeverFlat(Algorithm):
+    """Gives a random model a gradient: steps are favoured and disfavoured in turn."""
+
+    def advantages(self, rollouts):
+        return [[(-1.0) ** (n + at) for at in range(len(each.steps))] for n, each in enumerate(rollouts)]
 
 
 def roll_out(

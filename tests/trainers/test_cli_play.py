@@ -6,11 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from rich.console import Console
 
 from agentgym.errors import InputError
 from trainers.cli import play
-from trainers.terminal import plain
 from wrappers import read_episodes
 
 HOUSEHOLD, LAKE = "agentgym/Household-v0", "examples.frozen_lake:make"
@@ -82,12 +80,6 @@ def test_environment_text_shows_as_text(run, monkeypatch):
     monkeypatch.setattr(lake, "_describe", lambda env, position: f"{HOSTILE} :smile: \ud800")
     monkeypatch.setattr(play, "make_env", lambda name, args: lake)
     assert f"{SHOWN} :smile: \\ud800\n" in run(LAKE)
-
-
-def test_plain_text_survives_rich():
-    console = Console(file=io.StringIO(), width=200, color_system=None)
-    console.print(f"[bold]{plain(HOSTILE)}[/bold]")
-    assert console.file.getvalue() == f"{SHOWN}\n"
 
 
 def test_tab_completes_in_a_terminal(tmp_path):

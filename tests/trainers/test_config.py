@@ -3,6 +3,7 @@ import torch
 from trainer_kit import HOUSEHOLD, tiny_policy
 
 import trainers.training
+from agentgym import InputError
 from trainers import resolve
 from trainers.cli.main import main
 from trainers.config import to_toml
@@ -100,3 +101,20 @@ def test_pickled_weights_are_not_loaded(tmp_path, capsys):
     torch.save(policy.model.state_dict(), tmp_path / "model" / "pytorch_model.bin")
     assert main([*TRAIN, "--model", str(tmp_path / "model"), "--out", str(tmp_path / "run")]) == 2
     assert "safetensors" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"sampler": "torch", "vllm": {"url": "http://127.0.0.1:1"}}, "needs --sampler vllm"),
+        ({"vllm": {"url": "localhost:8000"}}, "must be like"),
+        ({"vllm": {"url": "http://127.0.0.1:1"}, "cluster": {"rollout_workers": 2}}, "their own vLLM"),
+        ({"vllm": {"staging": "no/such/folder"}}, "must be a folder"),
+        ({"vllm": {"transfer": "ipc"}, "lora": {"rank": 8}}, "travels as a file"),
+        ({"vllm": {"transfer": "nccl"}}, "is for a server"),
+        ({"vllm": {"transfer": "ipc"}, "cluster": {"learner_ranks": 2}}, "is for one rank"),
+    ],
+)
+def test_placings_that_cannot_work_are_refused(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        resolve("grpo", env="agentgym/Household-v0", model="nano", **{"sampler": "vllm", **settings})

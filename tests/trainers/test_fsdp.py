@@ -9,7 +9,7 @@ from cluster_kit import torchrun
 from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 from sharded_jobs import GRADIENT_CASES, gradient, run_config
-from trainer_kit import COIN, metrics_of, relative_error, roll_out, tiny_policy
+from trainer_kit import COIN, metrics_of, relative_error, roll_out, save_policy, tiny_policy
 from transformers import AutoModelForCausalLM
 
 from trainers import train
@@ -30,8 +30,7 @@ def folder(tmp_path_factory):
         ("qwen2", {"tie_word_embeddings": True}),
     ):
         policy = tiny_policy(architecture, **changes)
-        policy.model.save_pretrained(folder / architecture)
-        policy.tokenizer.save_pretrained(folder / architecture)
+        save_policy(policy, folder / architecture)
     groups = roll_out(policy, tasks=3, group_size=3, constrained=True)
     for group in groups:
         group.trajectories[0].success, group.trajectories[0].steps[-1].reward = True, 1.0

@@ -262,3 +262,19 @@ def test_the_real_games_train(alfworld_data, tmp_path):
     )
     assert train(config, tmp_path).after["env_args"]["split"] == "valid_seen"
     assert metrics_of(tmp_path)[0]["grad_norm"] > 0
+
+
+def test_a_cold_start_shows_only_the_chosen_blocks_and_a_bare_number_is_one_token(tmp_path):
+    settings = {
+        "updates": 1,
+        "algorithm": {"blocks": 1.0, "block_kinds": ["answer"]},
+        "eval": {"episodes": 0},
+    }
+    config = resolve(
+        "sft", env="agentgym/Math-v0", model="scratch", save={"trajectories_every": 1}, **settings
+    )
+    words = AutoTokenizer.from_pretrained(train(config, tmp_path).model)
+    for step in steps_of(read_groups(RunFolder(tmp_path).trajectories(1))):
+        assert words.decode(step.context).endswith(f"<answer>\n{step.action}\n</answer><|reply|>")
+        (answer,) = words.encode(step.action, add_special_tokens=False)
+        assert answer in step.context[-8:] and step.ids.count(answer) >= 2

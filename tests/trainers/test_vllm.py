@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from contextlib import closing, suppress
-from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import create_autospec
 
 import httpx
@@ -11,11 +11,10 @@ import psutil
 import pytest
 import torch
 from cluster_kit import free_port, is_alive, own_processes, wait_until
-from trainer_kit import HOUSEHOLD, metrics_of, naive_logprobs, steps_of
+from trainer_kit import HOUSEHOLD, metrics_of, naive_logprobs, save_policy, steps_of, tiny_policy
 
 from agentgym.errors import InputError
 from trainers import TrainingStopped, read_groups, resolve, train
-from trainers.model_settings import model_location
 from trainers.models import load_policy
 from trainers.records import Step
 from trainers.samplers.base import Request
@@ -37,11 +36,19 @@ def on_loopback(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def qwen(tmp_path_factory):
+    policy = tiny_policy(
+        "qwen2", hidden_size=128, head_dim=32, initializer_range=0.1, tie_word_embeddings=True
+    )
+    return save_policy(policy, tmp_path_factory.mktemp("qwen"))
+
+
+@pytest.fixture(scope="module")
+def server(qwen, tmp_path_factory):
     port, log = free_port(), tmp_path_factory.mktemp("vllm") / "log"
     flags = f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager --max-model-len 1024"
     flags += " --logprobs-mode processed_logprobs --enable-lora --gpu-memory-utilization 0.2"
-    command = [Path(sys.executable).with_name("vllm"), "serve", model_location("nano"), *flags.split()]
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", qwen, *flags.split()]
     switches = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
     url = f"http://127.0.0.1:{port}"
 
@@ -58,21 +65,26 @@ def server(tmp_path_factory):
         process.wait(60)
 
 
-def large_updates(rank, url="", **changes):
+def large_updates(model, rank, url="", **changes):
     """Four collections, so that each of three updates is followed by one."""
     return resolve(
-        "grow",
+        "trainer_kit:NeverFlat",
         env=HOUSEHOLD,
-        model="nano",
+        chat={"template": "compact", "history": "full"},
+        model=model,
         sampler="vllm",
         updates=4,
         lora={"rank": rank},
-        rollout={"tasks": 2, "group_size": 4, "max_steps": 4},
+        rollout={"tasks": 2, "group_size": 4, "max_steps": 3},
         learner={"lr": 3e-3, "schedule": "constant", "minibatches": 1, "max_logprob_gap": GAP, "kl": 0.01},
         eval={"episodes": 0},
         hardware={"dtype": "float32", "live_episodes": 8},
         save={"tensorboard": False},
-        **{"sampling": {"temperature": 1.5, "max_context": 1024}, "vllm": {"url": url}, **changes},
+        **{
+            "sampling": {"temperature": 1.5, "max_context": 1024, "max_new_tokens": 6},
+            "vllm": {"url": url},
+            **changes,
+        },
     )
 
 
@@ -86,9 +98,9 @@ def assert_in_step(folder):
 
 
 @pytest.mark.parametrize("rank", [4, 0], ids=["lora", "full"])
-def test_an_engine_in_this_process_keeps_up_and_is_ended(rank, tmp_path):
+def test_an_engine_in_this_process_keeps_up_and_is_ended(rank, qwen, tmp_path):
     before = set(psutil.Process().children(recursive=True))
-    train(large_updates(rank), tmp_path, quiet=True)
+    train(large_updates(qwen if rank else "nano", rank), tmp_path, quiet=True)
     assert_in_step(tmp_path)
     started = set(psutil.Process().children(recursive=True)) - before
     assert [
@@ -96,9 +108,9 @@ def test_an_engine_in_this_process_keeps_up_and_is_ended(rank, tmp_path):
     ] == []
 
 
-def test_a_server_draws_from_the_models_distribution_and_stops_where_we_do(server):
-    config = large_updates(0, server)
-    policy = load_policy("nano", config.hardware)
+def test_a_server_draws_from_the_models_distribution_and_stops_where_we_do(qwen, server):
+    config = large_updates(qwen, 0, server)
+    policy = load_policy(qwen, config.hardware)
     encoder = policy.encoder()
     script = encoder.reply("<think>say </action></think><action>look</action> and more")
     context = encoder.prompt([{"role": "user", "content": "Your task is to: put a mug in desk."}])
@@ -127,29 +139,32 @@ def test_a_server_draws_from_the_models_distribution_and_stops_where_we_do(serve
 
 # LoRA comes first: it needs the server's weights to be the base that it started with.
 @pytest.mark.parametrize("rank", [4, 0], ids=["lora", "full"])
-def test_a_server_keeps_up_and_would_not_without_the_sync(rank, server, tmp_path, monkeypatch):
-    train(large_updates(rank, server), tmp_path / "synced", quiet=True)
+def test_a_server_keeps_up_and_would_not_without_the_sync(rank, qwen, server, tmp_path, monkeypatch):
+    train(large_updates(qwen, rank, server), tmp_path / "synced", quiet=True)
     assert_in_step(tmp_path / "synced")
     assert len(httpx.get(f"{server}/v1/models").json()["data"]) == 1, "an adapter was left loaded"
 
     monkeypatch.setattr(VllmSampler, "sync", lambda self, version, weights: version or SYNC(self, 0, weights))
     with pytest.raises(TrainingStopped, match="They are not one policy"):
-        train(large_updates(rank, server), tmp_path / "stale", quiet=True)
+        train(large_updates(qwen, rank, server), tmp_path / "stale", quiet=True)
     assert len(metrics_of(tmp_path / "stale")) == 1
 
 
-def test_a_server_that_is_not_there_is_named(tmp_path):
+def test_a_server_that_is_not_there_is_named(qwen, tmp_path):
     with pytest.raises(InputError, match="does not answer"):
-        train(large_updates(0, f"http://127.0.0.1:{free_port()}"), tmp_path / "run", quiet=True)
+        train(large_updates(qwen, 0, f"http://127.0.0.1:{free_port()}"), tmp_path / "run", quiet=True)
     assert not (tmp_path / "run").exists()
 
 
-def test_the_card_transfers_fit_vllms_interfaces():
+def test_the_card_transfers_fit_vllms_interfaces(monkeypatch):
     """Without a card, only the shapes of the calls can be checked."""
     from vllm.distributed.weight_transfer import VLLMWeightSyncClient
 
     from trainers.samplers.vllm_transfer import CardTransfer, EngineClient, Source
 
+    if not torch.cuda.is_available():
+        monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="none"))
     llm = create_autospec(vllm.LLM, instance=True)
     assert isinstance(EngineClient(llm), VLLMWeightSyncClient)
     CardTransfer.to_engine(llm, torch.device("cpu"), torch.bfloat16)
@@ -161,6 +176,6 @@ def test_the_card_transfers_fit_vllms_interfaces():
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
-def test_weights_reach_a_sleeping_engine_by_ipc(tmp_path):
-    train(large_updates(0, vllm={"transfer": "ipc"}), tmp_path, quiet=True)
+def test_weights_reach_a_sleeping_engine_by_ipc(qwen, tmp_path):
+    train(large_updates(qwen, 0, vllm={"transfer": "ipc"}), tmp_path, quiet=True)
     assert_in_step(tmp_path)

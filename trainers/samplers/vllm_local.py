@@ -12,7 +12,7 @@ import torch
 from agentgym.errors import InputError, require
 from trainers import models
 from trainers.errors import TrainingStopped
-from trainers.policy import Weights
+from trainers.policy import Weights, context_limit
 from trainers.samplers.vllm_sampler import Adapter, Drawn, Prompt
 
 if TYPE_CHECKING:
@@ -23,12 +23,13 @@ _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTE
 
 
 class LocalEngine:
-    def __init__(self, config: "TrainConfig", location: str, model_limit: int | None) -> None:
+    def __init__(self, config: "TrainConfig", location: str, architecture: Any) -> None:
         self._vllm = require("vllm", "vllm")
         settings, rank = config.vllm, config.lora.rank
         self._device = models.choose_device(config.hardware.device)
         self._dtype = models.choose_dtype(config.hardware.dtype, self._device)
-        self.max_context = min(config.sampling.max_context, model_limit or config.sampling.max_context)
+        longest = config.sampling.max_context
+        self.max_context = min(longest, context_limit(architecture) or longest)
         if settings.transfer != "files" and self._device.type != "cuda":
             raise InputError(f"vllm.transfer = {settings.transfer} needs a CUDA card. Use files.")
         options: dict[str, Any] = {
@@ -43,6 +44,8 @@ class LocalEngine:
             "generation_config": "vllm",
             "load_format": "safetensors",
         }
+        if architecture.model_type == "qwen3" and architecture.attention_bias:
+            options["model_impl"] = "transformers"  # vLLM's own Qwen3 drops the output bias that nano has
         if rank:
             fitting = min((each for each in _LORA_RANKS if each >= rank), default=rank)
             options |= {"enable_lora": True, "max_lora_rank": fitting}
