@@ -51,8 +51,9 @@ test-reference: .venv-alfworld/installed
 test-cluster: install
 	$(BIN)/python -m pytest tests/trainers/test_fsdp.py tests/trainers/test_ray.py
 
+# The install compiles nothing, and vLLM starts many processes, so they must be able to cache bytecode.
 test-vllm: .venv-vllm/installed
-	.venv-vllm/bin/python -m pytest tests/trainers/test_vllm.py
+	PYTHONDONTWRITEBYTECODE= .venv-vllm/bin/python -m pytest tests/trainers/test_vllm.py
 
 # These two download nothing. To use packages that are already there: make test-gpu GPU_PYTHON=python3
 test-gpu: $(if $(GPU_PYTHON),,install)

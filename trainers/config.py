@@ -178,6 +178,8 @@ def _check_placing(config: TrainConfig) -> None:
         if vllm.url:
             raise InputError("vllm.url needs --sampler vllm.")
         return
+    if max(config.sampling.temperature, config.eval.temperature) > 2:
+        raise InputError("vLLM takes no temperature above 2.")
     if vllm.url and urlsplit(vllm.url).scheme not in ("http", "https"):
         raise InputError(f"vllm.url must be like http://127.0.0.1:8000, not {vllm.url!r}.")
     if vllm.url and cluster.rollout_workers:

@@ -107,6 +107,7 @@ def test_pickled_weights_are_not_loaded(tmp_path, capsys):
     ("settings", "cause"),
     [
         ({"sampler": "torch", "vllm": {"url": "http://127.0.0.1:1"}}, "needs --sampler vllm"),
+        ({"sampling": {"temperature": 3}}, "no temperature above 2"),
         ({"vllm": {"url": "localhost:8000"}}, "must be like"),
         ({"vllm": {"url": "http://127.0.0.1:1"}, "cluster": {"rollout_workers": 2}}, "their own vLLM"),
         ({"vllm": {"staging": "no/such/folder"}}, "must be a folder"),

@@ -35,12 +35,14 @@ def on_loopback(monkeypatch):
         monkeypatch.setenv(name, value)
 
 
+def tiny_qwen(folder, tied):
+    shape = {"hidden_size": 128, "head_dim": 32, "initializer_range": 0.1, "tie_word_embeddings": tied}
+    return save_policy(tiny_policy("qwen2", **shape), folder)
+
+
 @pytest.fixture(scope="module")
 def qwen(tmp_path_factory):
-    policy = tiny_policy(
-        "qwen2", hidden_size=128, head_dim=32, initializer_range=0.1, tie_word_embeddings=True
-    )
-    return save_policy(policy, tmp_path_factory.mktemp("qwen"))
+    return tiny_qwen(tmp_path_factory.mktemp("qwen"), tied=False)
 
 
 @pytest.fixture(scope="module")
@@ -98,10 +100,11 @@ def assert_in_step(folder):
 
 
 @pytest.mark.parametrize("rank", [4, 0], ids=["lora", "full"])
-def test_an_engine_in_this_process_keeps_up_and_is_ended(rank, qwen, tmp_path):
+def test_an_engine_in_this_process_keeps_up_and_is_ended(rank, tmp_path):
     before = set(psutil.Process().children(recursive=True))
-    train(large_updates(qwen if rank else "nano", rank), tmp_path, quiet=True)
-    assert_in_step(tmp_path)
+    model = "nano" if rank else tiny_qwen(tmp_path / "tied", tied=True)  # each needs a way round vLLM
+    train(large_updates(model, rank), tmp_path / "run", quiet=True)
+    assert_in_step(tmp_path / "run")
     started = set(psutil.Process().children(recursive=True)) - before
     assert [
         each for each in started if is_alive(each) and "resource_tracker" not in str(each.cmdline())
@@ -117,7 +120,7 @@ def test_a_server_draws_from_the_models_distribution_and_stops_where_we_do(qwen,
     choices = tuple(map(encoder.reply, ("go to desk 1", "go to desk 2", "go to shelf 1", "look")))
     requests = [Request(seed, context, seed, 12, 1.7, stop_ids=encoder.stop_ids) for seed in range(4)]
     requests += [
-        Request(n, context, n, 12, 4.0, stop_ids=encoder.stop_ids, choices=choices) for n in range(4)
+        Request(n, context, n, 12, 2.0, stop_ids=encoder.stop_ids, choices=choices) for n in range(4)
     ]
     with closing(VllmSampler(ServerEngine(config), policy.tokenizer, config.vllm, config.lora)) as sampler:
         completions = sampler.generate(requests)

@@ -3,11 +3,13 @@
 import gc
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import torch
+from transformers import AutoModelForCausalLM
 
 from agentgym.errors import InputError, require
 from trainers import models
@@ -53,8 +55,15 @@ class LocalEngine:
             options["weight_transfer_config"] = require("vllm.config", "vllm").WeightTransferConfig(
                 backend="ipc"
             )
+        self.copies: dict[str, str] = {}
         try:
-            with _engine_environment(self._device, ipc=settings.transfer == "ipc"):
+            with ExitStack() as stack:
+                # On a CPU, vLLM packs a copy of a tied output layer, which a reload leaves as it was.
+                if self._device.type == "cpu" and not rank and architecture.tie_word_embeddings:
+                    untied = stack.enter_context(TemporaryDirectory(dir=settings.staging or None))
+                    self.copies = _save_untied(location, untied)
+                    options["tokenizer"], location = location, untied
+                stack.enter_context(_engine_environment(self._device, ipc=settings.transfer == "ipc"))
                 self._llm: Any = self._vllm.LLM(location, **options)
         except (RuntimeError, ValueError) as error:
             cause = str(error).strip().partition("\n")[0]
@@ -119,6 +128,17 @@ class LocalEngine:
     def close(self) -> None:
         self._llm = self._transfer = None
         gc.collect()  # vLLM ends its processes when it is collected
+
+
+def _save_untied(location: str, folder: str) -> dict[str, str]:
+    """Gives the name of the output layer's weight, with that of the embedding that it copies."""
+    model = AutoModelForCausalLM.from_pretrained(location, use_safetensors=True)
+    head, embedding = model.get_output_embeddings(), model.get_input_embeddings()
+    head.weight = torch.nn.Parameter(embedding.weight.detach().clone())
+    model.config.tie_word_embeddings = False
+    model.save_pretrained(folder)
+    names = {module: f"{name}.weight" for name, module in model.named_modules()}
+    return {names[head]: names[embedding]}
 
 
 @contextmanager

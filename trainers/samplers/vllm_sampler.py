@@ -23,6 +23,7 @@ Adapter = tuple[str, Path]  # vLLM's caches go by these two, so each version has
 
 class Engine(Protocol):
     max_context: int
+    copies: dict[str, str]  # weights that it holds apart, each with the learner's that it copies
 
     def complete(self, prompts: Sequence[Prompt], adapter: Adapter | None) -> list[Drawn]: ...
 
@@ -93,7 +94,8 @@ class VllmSampler:
                 adapter = (folder.name, folder)
                 self._engine.swap_adapter(self._adapter, adapter)
             elif self._settings.transfer == "files":
-                self._engine.reload_weights(self._stage(weights, "model.safetensors"))
+                copies = {name: weights[source].clone() for name, source in self._engine.copies.items()}
+                self._engine.reload_weights(self._stage(weights | copies, "model.safetensors"))
             else:
                 self._engine.send_weights(weights)
         self._engine.reset_prefix_cache()

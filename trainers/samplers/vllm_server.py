@@ -44,6 +44,7 @@ class ServerEngine:
         )
         self._threads = ThreadPoolExecutor(width)  # the server batches whatever is in flight
         self._transfer: Any = None
+        self.copies: dict[str, str] = {}
         try:
             self._model, self.max_context = self._served_model()
             self._check_settings()
