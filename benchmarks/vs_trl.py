@@ -73,7 +73,7 @@ def main(
     releases: tuple[str, ...] = ("1.20.0", "1.9.2"),
     updates: int = 3,
     multi_turn_updates: int = 1,
-    micro_batch_tokens: int = 512,
+    micro_batch_tokens: tuple[int, int] = (384, 1536),
     trl_batch: int = 8,
 ) -> None:
     """
@@ -84,7 +84,7 @@ def main(
         releases: Of TRL.
         updates: Of the single-turn workload. The first is not timed.
         multi_turn_updates: The first is timed only if it is the only one.
-        micro_batch_tokens: agentgym's tokens a pass.
+        micro_batch_tokens: agentgym's tokens a pass, for one turn and for many.
         trl_batch: TRL's rollouts a pass. 8 is its default.
     """
     for path in (gsm8k, alfworld):

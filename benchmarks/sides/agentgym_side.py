@@ -47,7 +47,11 @@ def write_fixed_batch(run: Path, folder: Path) -> None:
 def main() -> None:
     name, job, folder = read_job()
     work, run = workload(name, job), folder / name
-    learner = {"lr": LEARNING_RATE, "beta2": 0.999, "micro_batch_tokens": job["micro_batch_tokens"]}
+    learner = {
+        "lr": LEARNING_RATE,
+        "beta2": 0.999,
+        "micro_batch_tokens": job["micro_batch_tokens"][name == "multi_turn"],
+    }
     config = resolve(
         f"{__name__}:Centred",
         env=work.env,

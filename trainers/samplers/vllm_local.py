@@ -132,7 +132,7 @@ class LocalEngine:
 
 def _save_untied(location: str, folder: str) -> dict[str, str]:
     """Gives the name of the output layer's weight, with that of the embedding that it copies."""
-    model = AutoModelForCausalLM.from_pretrained(location, use_safetensors=True)
+    model: Any = AutoModelForCausalLM.from_pretrained(location, use_safetensors=True)
     head, embedding = model.get_output_embeddings(), model.get_input_embeddings()
     head.weight = torch.nn.Parameter(embedding.weight.detach().clone())
     model.config.tie_word_embeddings = False
