@@ -139,3 +139,10 @@ def test_generation_stops_at_a_closing_tag_but_not_inside_reasoning():
     (completion,) = TorchSampler(policy).generate([pickle.loads(pickle.dumps(request))])
     assert encoder.decode(completion.ids) == "<think>say </action></think><action>look</action>"
     assert completion.stop_reason == "stop_string"
+
+
+def test_a_wide_model_decodes_a_few_rows_exactly_and_is_left_as_it_was():
+    policy = tiny_policy("qwen2", hidden_size=256, head_dim=64, initializer_range=0.05)
+    torch.nn.init.normal_(policy.model.model.layers[0].self_attn.q_proj.bias)
+    assert largest_gap(policy, roll_out(policy, group_size=4)) < 1e-4
+    assert not any("forward" in vars(layer) for layer in policy.model.modules())

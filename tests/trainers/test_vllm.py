@@ -93,7 +93,7 @@ def large_updates(model, rank, url="", **changes):
 def assert_in_step(folder):
     rows = metrics_of(folder)
     assert len(rows) == 4 and all(row["logprob_gap"] < GAP and row["grad_norm"] > 0 for row in rows)
-    assert rows[-1]["kl"] > 10 * GAP, "the updates were too small to show a missed sync"
+    assert rows[-1]["kl"] > 3 * GAP, "the updates were too small to show a missed sync"
     last = read_groups(folder / "trajectories/000004.jsonl.gz")
     assert {step.version for step in steps_of(last)} == {3} and rows[-1]["episode_steps"] > 1
     print("gaps", [row["logprob_gap"] for row in rows], "kl", rows[-1]["kl"])

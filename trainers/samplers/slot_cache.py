@@ -11,6 +11,7 @@ from trainers.prefix_tree import common_prefix
 from trainers.records import Tokens
 from trainers.samplers.graphs import Extent, Graphs, Recorder
 from trainers.samplers.slot_store import Run, RunsLayout, SlotStore, StepLayout
+from trainers.samplers.thin_products import ThinProducts
 
 _PREFILL_TOKENS = 2048
 _CALL_IN_POSITIONS = 256  # on a CPU, one more attention call costs about as much as reading this many
@@ -29,6 +30,7 @@ class SlotCache:
     def __init__(self, policy: Policy, recorder: Callable[[], Recorder] | None = None) -> None:
         self._policy = policy
         self._recorder = recorder
+        self._thin_products = ThinProducts(policy)
         self.clear()
 
     def clear(self) -> None:
@@ -58,7 +60,7 @@ class SlotCache:
         choose: Callable[[Tensor], Tensor],
     ) -> list[list[int]]:
         slots = [self._slot_of[session] for session in sessions]
-        with own_attention(self._policy.model):
+        with own_attention(self._policy.model), self._thin_products.applied():
             chosen = [choose(self._logits(slots, contexts))]
             if count > 1:
                 places = torch.tensor([slots, list(map(len, contexts))], device=self._policy.device)
