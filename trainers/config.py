@@ -125,7 +125,7 @@ def differences(old: Any, new: Any) -> dict[str, Any]:
 
 def check_same_run(config: TrainConfig, stored: Path) -> None:
     """Refuse to resume under other settings than those in the file `stored`, if there is one."""
-    changed = differences(resolve(config.algorithm.name, stored), config) if stored.exists() else {}
+    changed = differences(layer(config.algorithm.name, stored, {}), config) if stored.exists() else {}
     names = [
         f"{section}.{key}" if key else section
         for section, value in changed.items()

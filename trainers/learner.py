@@ -114,11 +114,12 @@ class Learner:
     @torch.no_grad()
     def _old_logprobs(self, batches: list[Batch], poll: Callable[[], None]) -> dict[int, Tensor]:
         """An exact sampler's will do, and the first minibatch's gap vouches for them."""
+        if self._exact_sampler:
+            return {id(each): each.sampler_logprobs for each in batches if each.sampler_logprobs is not None}
         old = {}
         for batch in batches:
             poll()
-            known = batch.sampler_logprobs if self._exact_sampler else None
-            old[id(batch)] = self._score(self._policy, batch)[0] if known is None else known
+            old[id(batch)] = self._score(self._policy, batch)[0]
         return old
 
     def _loss(self, batch: Batch, old: dict[int, Tensor], sums: dict[str, Any]) -> Tensor:

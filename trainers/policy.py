@@ -78,11 +78,10 @@ class Policy:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 
     def whole_weights(self, dtype: torch.dtype | None = None) -> Weights:
-        """The trainable weights. Slices are joined in the host's memory, as `dtype`."""
-        if self.ranks.size == 1:
-            return {name: weight.detach() for name, weight in self.trainable().items()}
+        """The trainable weights, as `dtype`. Slices are joined in the host's memory."""
+        device = self.device if self.ranks.size == 1 else "cpu"
         return {
-            name: sharding.whole(weight.detach()).to("cpu", dtype)
+            name: sharding.whole(weight.detach()).to(device, dtype or weight.dtype)
             for name, weight in self.trainable().items()
         }
 

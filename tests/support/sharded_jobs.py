@@ -64,7 +64,7 @@ def run_config(**changes):
             "algorithm": {**STRONG_TEACHER, "decay_share": 0, "teacher_every": 3},
             "rollout": {"tasks": 3, "group_size": 4},
             "sampling": {"constrained": True, "temperature": 3.0},
-            "learner": {"optimizer": "muon", "lr": 1e-4, "schedule": "constant", "minibatches": 1},
+            "learner": {"optimizer": "muon", "lr": 1e-4, "schedule": "constant", "minibatches": 3},
             "eval": {"episodes": 5},
             "save": {"tensorboard": False},
             **changes,
