@@ -32,12 +32,17 @@ def main(
     methods: tuple[str, ...] = METHODS,
 ) -> None:
     seconds("grpo", env, model, 1, 2)  # a process's first update pays for imports and first calls
-    print("| method | seconds an update | against GRPO |\n|---|---|---|")
-    baseline = 0.0
-    for name in ("grpo", *methods, "grpo"):  # the second GRPO row shows how far the machine drifts
-        each = fmean(seconds(name, env, model, updates, tasks))
-        baseline = baseline or each
-        print(f"| {name} | {each:.2f} | {each / baseline:.2f} |", flush=True)
+    print(
+        "| method | seconds an update | GRPO just before and after | against their mean |\n|---|---|---|---|"
+    )
+    after = fmean(seconds("grpo", env, model, updates, tasks))
+    for name in methods:  # a machine's speed drifts, so each method stands between two runs of GRPO
+        before, own = after, fmean(seconds(name, env, model, updates, tasks))
+        after = fmean(seconds("grpo", env, model, updates, tasks))
+        print(
+            f"| {name} | {own:.2f} | {before:.2f}, {after:.2f} | {2 * own / (before + after):.2f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
