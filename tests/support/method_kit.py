@@ -26,8 +26,8 @@ class TableScorer:
     def fits(self, step):
         return True
 
-    def snapshot(self):
-        return {"weight": torch.zeros(1)}
+    def snapshot(self, weights=None):
+        return {"weight": torch.zeros(1)} if weights is None else weights
 
     def as_sampled(self, steps):
         return [torch.tensor(step.logprobs, dtype=torch.float64) for step in steps]

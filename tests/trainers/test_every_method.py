@@ -11,7 +11,7 @@ import gymnasium as gym
 import pytest
 import torch
 from safetensors.torch import load_file
-from trainer_kit import COIN, HOUSEHOLD, metrics_of, steps_of, tiny_policy
+from trainer_kit import COIN, HOUSEHOLD, metrics_of, save_policy, steps_of, tiny_policy
 
 from agentgym import InputError
 from agentgym.household.env import RoomEnv
@@ -19,7 +19,6 @@ from agentgym.questions.env import QuestionEnv
 from trainers import Interrupted, read_groups, resolve, train
 from trainers.algorithms import ALGORITHMS
 from trainers.hints import gives_away
-from trainers.models import save_model
 from trainers.run_folder import RunFolder
 from trainers.settings import merge
 
@@ -35,7 +34,7 @@ OPTIONS = {
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
-    save_model(tiny_policy(num_hidden_layers=1), folder)
+    save_policy(tiny_policy(num_hidden_layers=1), folder)
     return str(folder)
 
 
@@ -211,7 +210,7 @@ def test_oppo_with_a_frozen_teacher(tiny, tmp_path, lottery):
 
     assert run("own", "") == pytest.approx(run("twin", tiny), abs=1e-5)
     assert run("nano", "nano") != pytest.approx(metrics_of(tmp_path / "own")[0]["evidence_mean"], abs=1e-3)
-    save_model(tiny_policy(template="{{ messages }}"), tmp_path / "stranger")
+    save_policy(tiny_policy(template="{{ messages }}"), tmp_path / "stranger")
     with pytest.raises(InputError, match="tokenizer"):
         run("refused", str(tmp_path / "stranger"))
 
