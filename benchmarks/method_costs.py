@@ -27,8 +27,8 @@ def seconds(method: str, env: str, model: str, updates: int, tasks: int) -> list
 def main(
     env: str = "agentgym/Household-v0",
     model: str = "nano",
-    updates: int = 6,
-    tasks: int = 6,
+    updates: int = 3,
+    tasks: int = 4,
     methods: tuple[str, ...] = METHODS,
 ) -> None:
     seconds("grpo", env, model, 1, 2)  # a process's first update pays for imports and first calls
