@@ -3,7 +3,7 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from trainers.packing import Batch, Row, Sample, pack
 from trainers.policy import Policy
 from trainers.settings import LearnerSettings
 from trainers.sharding import decoder_layers
+from trainers.signals import Poll, no_poll
 
 _MAX_IMPORTANCE_WEIGHT = 2.0
 _DUAL_CLIP = 3.0
@@ -57,7 +58,7 @@ class Learner:
             _checkpoint_layers(policy.model)
 
     def update(
-        self, samples: Sequence[Sample], lr: float, seed: str = "", poll: Callable[[], None] = lambda: None
+        self, samples: Sequence[Sample], lr: float, seed: str = "", poll: Poll = no_poll
     ) -> dict[str, float]:
         """Learn from `samples`. `poll` may raise to abandon the update, before any weight changes."""
         settings = self._settings
@@ -112,7 +113,7 @@ class Learner:
         return totals
 
     @torch.no_grad()
-    def _old_logprobs(self, batches: list[Batch], poll: Callable[[], None]) -> dict[int, Tensor]:
+    def _old_logprobs(self, batches: list[Batch], poll: Poll) -> dict[int, Tensor]:
         """An exact sampler's will do, and the first minibatch's gap vouches for them."""
         if self._exact_sampler:
             return {id(each): each.sampler_logprobs for each in batches if each.sampler_logprobs is not None}

@@ -1,6 +1,6 @@
 """Log-probabilities of recorded replies under other contexts or other weights, with no gradient."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 
@@ -11,6 +11,7 @@ from trainers.packing import Sample, pack
 from trainers.policy import Policy, Weights
 from trainers.records import Step
 from trainers.sharding import placed_like
+from trainers.signals import Poll, no_poll
 
 _TOKENS_PER_TRAINED_TOKEN = 2  # a pass with no gradient keeps no activations, so it can take more
 
@@ -22,7 +23,7 @@ class Scorer:
         self, policy: Policy, temperature: float = 1.0, token_budget: int = 4096, exact_sampler: bool = False
     ) -> None:
         self.policy = policy
-        self.poll: Callable[[], None] = lambda: None  # may raise to abandon the pass
+        self.poll: Poll = no_poll  # may raise to abandon the pass
         self._temperature = temperature
         self._token_budget = token_budget
         self._exact_sampler = exact_sampler

@@ -7,15 +7,11 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save_file
-from workloads import LEARNING_RATE, MODEL, jitter, read_job, report, workload
+from workloads import LEARNING_RATE, MODEL, read_job, report, reward, trl_batch, workload
 
 from trainers import read_groups, resolve, train
 from trainers.algorithms.base import Algorithm, on_every_step
 from trainers.records import Trajectory
-
-
-def reward(rollout: Trajectory) -> float:
-    return rollout.reward + jitter([token for step in rollout.steps for token in step.ids])
 
 
 @dataclass
@@ -23,22 +19,14 @@ class Centred(Algorithm):
     """GRPO without the deviation, which the two libraries define differently."""
 
     def advantages(self, rollouts: list[Trajectory]) -> list[list[float]]:
-        rewards = torch.tensor(list(map(reward, rollouts)))
+        rewards = torch.tensor([reward(each.steps) for each in rollouts])
         return on_every_step(rewards - rewards.mean(), rollouts)
 
 
 def write_fixed_batch(run: Path, folder: Path) -> None:
     """The first update's rollouts as TRL takes them, and the gradient that they gave."""
-    batch: dict[str, list] = {"prompt_ids": [], "completion_ids": [], "env_mask": [], "earned": []}
-    for rollout in read_groups(run / "trajectories/000001.jsonl.gz")[0].trajectories:
-        prompt, last = rollout.steps[0].context, rollout.steps[-1]
-        sampled = {len(step.context) + at for step in rollout.steps for at in range(len(step.ids))}
-        tokens = last.context + last.ids
-        batch["prompt_ids"].append(prompt)
-        batch["completion_ids"].append(tokens[len(prompt) :])
-        batch["env_mask"].append([int(at in sampled) for at in range(len(prompt), len(tokens))])
-        batch["earned"].append(reward(rollout))
-    (folder / "batch.json").write_text(json.dumps(batch))
+    (group,) = read_groups(run / "trajectories/000001.jsonl.gz")
+    (folder / "batch.json").write_text(json.dumps(trl_batch([each.steps for each in group.trajectories])))
     state = load_file(run / "checkpoints/000001/learner.safetensors")
     moments = {key.partition("/")[2]: value for key, value in state.items() if key.startswith("exp_avg/")}
     save_file({name: 10 * each for name, each in moments.items()}, folder / "gradient.safetensors")

@@ -10,7 +10,7 @@ from datasets import Dataset
 from safetensors.torch import load_file
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
-from workloads import LEARNING_RATE, MODEL, Workload, jitter, read_job, report, workload
+from workloads import LEARNING_RATE, MODEL, Workload, jitter, read_job, report, trl_batch, workload
 
 from trainers.collector import make_chat
 from trainers.encoding import Encoder
@@ -75,16 +75,9 @@ class Side:
                 contexts[member] = encoder.extend(step, messages[-1])
                 if terminated or truncated:
                     del contexts[member]
-        batch: dict[str, Any] = {"prompt_ids": [], "completion_ids": [], "env_mask": [], "earned": []}
-        for opening, own in zip(openings, steps, strict=True):
-            tokens, sampled = own[-1].context + own[-1].ids, [token for step in own for token in step.ids]
-            places = {len(step.context) + at for step in own for at in range(len(step.ids))}
-            batch["prompt_ids"].append(list(opening))
-            batch["completion_ids"].append(list(tokens[len(opening) :]))
-            batch["env_mask"].append([int(at in places) for at in range(len(opening), len(tokens))])
-            batch["earned"].append(sum(step.reward for step in own) + jitter(sampled))
+        batch = trl_batch(steps)
         self.sampled_tokens.append(sum(map(sum, batch["env_mask"])))
-        return {**batch, "logprobs": None}
+        return batch
 
 
 def earned(earned: list[float], **_: Any) -> list[float]:
@@ -138,7 +131,7 @@ def main() -> None:
     if name == "multi_turn":
         options |= {"reward_funcs": earned, "rollout_func": side.play}
     elif name == "gradient":
-        batch = {**json.loads((folder / "batch.json").read_text()), "logprobs": None}
+        batch = json.loads((folder / "batch.json").read_text())
         options = {
             "reward_funcs": earned,
             "rollout_func": lambda *_: batch,

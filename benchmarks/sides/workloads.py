@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trainers.records import Step
 from trainers.settings import ChatSettings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -43,6 +44,23 @@ def workload(name: str, job: dict[str, Any]) -> Workload:
 def jitter(sampled: Sequence[int]) -> float:
     """Added to the environment's reward, so that no group is flat and neither side can skip one."""
     return zlib.crc32(repr(list(sampled)).encode()) / 2**32
+
+
+def reward(steps: Sequence[Step]) -> float:
+    return sum(step.reward for step in steps) + jitter([token for step in steps for token in step.ids])
+
+
+def trl_batch(rollouts: Sequence[Sequence[Step]]) -> dict[str, Any]:
+    """Full-history rollouts, as TRL's `rollout_func` gives them."""
+    batch: dict[str, Any] = {"prompt_ids": [], "completion_ids": [], "env_mask": [], "earned": []}
+    for steps in rollouts:
+        prompt, tokens = steps[0].context, steps[-1].context + steps[-1].ids
+        sampled = {len(step.context) + at for step in steps for at in range(len(step.ids))}
+        batch["prompt_ids"].append(list(prompt))
+        batch["completion_ids"].append(list(tokens[len(prompt) :]))
+        batch["env_mask"].append([int(at in sampled) for at in range(len(prompt), len(tokens))])
+        batch["earned"].append(reward(steps))
+    return {**batch, "logprobs": None}
 
 
 def read_job() -> tuple[str, dict[str, Any], Path]:

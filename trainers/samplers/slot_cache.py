@@ -91,8 +91,10 @@ class SlotCache:
             firsts = self._after_shared_opening(firsts)
         logits = torch.cat([self._run(batch) for batch in _batches(firsts)])
         self._copy([(sharers[0][0], other) for sharers in rows.values() for other in sharers[1:]])
+        if len(rows) == len(contexts):
+            return logits
         row_of = {context: row for row, context in enumerate(rows)}
-        return logits if len(rows) == len(contexts) else logits[[row_of[context] for context in contexts]]
+        return logits[[row_of[context] for context in contexts]]
 
     def _after_shared_opening(self, runs: list[Run]) -> list[Run]:
         """Run what all the contexts begin with, such as a system prompt, once. Gives what is left."""
