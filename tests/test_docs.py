@@ -122,6 +122,7 @@ def without_work(monkeypatch, tmp_path):
     stop("cli.clips", "VideoQAEnv")
     stop("cli.index", "index_corpus")
     stop("cli.serve_search", "serve_search")
+    stop("audit.auditing", "audit_credit")
     stop("cli.compare", "compare")
     stop("cli.export", "export_chats")
     stop("cli.report", "write_report")
@@ -158,7 +159,12 @@ def test_python_examples_run(page, folder, request, monkeypatch):
 
 @pytest.mark.parametrize(
     ("page", "file", "lines"),
-    [("docs/wrappers.md", "taxi.py", 40), ("docs/algorithms.md", "best_only.py", 60)],
+    [
+        ("docs/wrappers.md", "taxi.py", 40),
+        ("docs/algorithms.md", "best_only.py", 60),
+        ("docs/losses.md", "cispo.py", 20),
+        ("docs/losses.md", "anchored.py", 20),
+    ],
 )
 def test_an_added_environment_or_algorithm_is_short_and_trains(page, file, lines, folder):
     assert len((folder / file).read_text().splitlines()) < lines

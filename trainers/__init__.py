@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trainers.audit.auditing import audit_credit
     from trainers.chats.writing import export_chats
     from trainers.comparison.comparing import compare
     from trainers.config import resolve
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Interrupted",
     "TrainingStopped",
+    "audit_credit",
     "compare",
     "evaluate",
     "evaluate_suite",
@@ -36,6 +38,7 @@ __all__ = [
 _HOMES = {
     "Interrupted": "errors",
     "TrainingStopped": "errors",
+    "audit_credit": "audit.auditing",
     "compare": "comparison.comparing",
     "evaluate": "evaluation",
     "evaluate_suite": "suites",
@@ -53,7 +56,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'trainers' has no attribute {name!r}")
-    if _HOMES[name] in ("config", "sweeps.sweeping", "training"):
+    if _HOMES[name] in ("audit.auditing", "config", "sweeps.sweeping", "training"):
         from agentgym.errors import require
 
         require("torch", "train")

@@ -52,8 +52,13 @@ class _Stored(Mapping[str, Tensor]):
         return len(self._whole.keys()) + len(self._sliced)
 
 
-def save(folder: Path, checkpoint: Checkpoint, keep: int, ranks: Ranks = ALONE) -> None:
-    """Each rank writes its own slices. torch's own distributed checkpoints would hold a pickle."""
+def save(
+    folder: Path, checkpoint: Checkpoint, keep: int, ranks: Ranks = ALONE, spare: int | None = None
+) -> None:
+    """Keep the latest `keep`, and that of update `spare`.
+
+    Each rank writes its own slices. torch's own distributed checkpoints would hold a pickle.
+    """
     tensors = {key: value for key, value in checkpoint.algorithm.items() if isinstance(value, Tensor)}
     state = {
         "format": CHECKPOINT_FORMAT,
@@ -61,7 +66,7 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int, ranks: Ranks = ALONE) 
         "origin": checkpoint.origin,
         "tasks_drawn": checkpoint.tasks_drawn,
         "completions": checkpoint.completions,
-        "shards": ranks.size if ranks.size > 1 else 0,
+        "shards": ranks.size if ranks.sharded else 0,
         "algorithm": {key: value for key, value in checkpoint.algorithm.items() if key not in tensors},
     }
     with ExitStack() as stack:
@@ -69,7 +74,7 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int, ranks: Ranks = ALONE) 
             lambda: stack.enter_context(atomic_folder(folder / f"{checkpoint.update:06d}"))
         )
         for part, named in (("learner", checkpoint.learner), ("algorithm", tensors)):
-            if ranks.size > 1:
+            if ranks.sharded:
                 slices = {
                     name: local_part(each).contiguous() for name, each in named.items() if is_sharded(each)
                 }
@@ -81,14 +86,16 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int, ranks: Ranks = ALONE) 
         if ranks.leads:
             (partial / "state.json").write_text(json.dumps(state), encoding="utf-8")
     for old in _saved(folder)[:-keep] if ranks.leads else ():
-        shutil.rmtree(old.rename(old.with_name(f".{old.name}{PARTIAL_SUFFIX}")))
+        if int(old.name) != spare:
+            shutil.rmtree(old.rename(old.with_name(f".{old.name}{PARTIAL_SUFFIX}")))
 
 
 def load_latest(folder: Path) -> Checkpoint | None:
     saved = _saved(folder)
-    if not saved:
-        return None
-    path = saved[-1]
+    return load(saved[-1]) if saved else None
+
+
+def load(path: Path) -> Checkpoint:
     try:
         state = json.loads((path / "state.json").read_text(encoding="utf-8"))
         check_format(path, state["format"], CHECKPOINT_FORMAT)

@@ -1,8 +1,7 @@
 """The one rollout loop, for every algorithm, environment and evaluation."""
 
 import random
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -35,6 +34,7 @@ class Episode:
     rng: random.Random  # its own, so that its draws do not depend on its batch
     messages: list[Message] = field(default_factory=list)
     state_key: str = ""
+    member: int = 0  # its place in its group
 
     def context(self, encoder: Encoder, room: int) -> Context:
         """What the next reply follows. To fit in `room`, a window gives up its oldest media, whole."""
@@ -91,8 +91,11 @@ def make_chat(
 class Collector:
     """Keeps up to `live_episodes` going, and asks the agent about all that are ready at once."""
 
-    def __init__(self, make: Callable[[], Chat], live_episodes: int, max_steps: int = 0) -> None:
+    def __init__(
+        self, make: Callable[[], Chat], live_episodes: int, max_steps: int = 0, patience: int = 0
+    ) -> None:
         self._max_steps = max_steps  # 0 leaves the limit to the environment
+        self._patience = patience
         self._make = make
         self._live_episodes = live_episodes
         self.env = make()  # for questions about the environment; it plays no episode
@@ -110,15 +113,47 @@ class Collector:
     ) -> list[Group]:
         """Play each task `group_size` times. `on_round` may raise to abandon the collection."""
         groups = [Group(task, [Trajectory(task) for _ in range(group_size)]) for task in tasks]
-        waiting = deque(pair for group in groups for pair in enumerate(group.trajectories))
-        total = len(waiting)
+        opened = (self._open(*pair) for group in groups for pair in enumerate(group.trajectories))
+
+        def retire(episode: Episode) -> None:
+            if episode.trajectory.error:
+                episode.chat.close()
+            else:
+                self._idle.append(episode.chat)
+            on_end(episode.trajectory)
+
+        self._play(agent, opened, len(tasks) * group_size, _reset, retire, on_round)
+        return groups
+
+    def play_on(self, agent: Agent, episodes: Iterator[Episode], total: int, on_round: OnRound) -> None:
+        """Play to their ends `total` episodes that are under way, in environments of their own."""
+        self._play(agent, episodes, total, lambda episode: None, lambda episode: None, on_round)
+
+    def advance(self, episode: Episode, step: Step, encoder: Encoder | None) -> None:
+        """Give the environment a reply, and record what follows."""
+        _take_step(episode, step, encoder)
+        trajectory, steps = episode.trajectory, episode.trajectory.steps
+        stuck = len(steps) >= self._patience > 0 and all(each.wasted for each in steps[-self._patience :])
+        if not trajectory.ending and (stuck or len(steps) == self._max_steps):
+            trajectory.ending = "max_steps"
+
+    def _play(
+        self,
+        agent: Agent,
+        episodes: Iterator[Episode],
+        total: int,
+        begin: Callable[[Episode], None],
+        retire: Callable[[Episode], None],
+        on_round: OnRound,
+    ) -> None:
+        waiting = total
         live: dict[Episode, Future[Any] | None] = {}
         awaited: dict[Episode, Future[Move]] = {}
         try:
             while waiting or live:
                 while waiting and len(live) < self._live_episodes:
-                    episode = self._open(*waiting.popleft())
-                    live[episode] = self._start(_reset, episode)
+                    episode, waiting = next(episodes), waiting - 1
+                    live[episode] = self._start(begin, episode)
                 ready = _ready(live)
                 arrived = {episode: awaited.pop(episode).result() for episode in ready if episode in awaited}
                 playing = [each for each in ready if not each.trajectory.ending and each not in arrived]
@@ -131,18 +166,17 @@ class Collector:
                     elif move is None:
                         episode.trajectory.ending = "context_full"
                     else:
-                        live[episode] = self._start(_advance, episode, move, agent.encoder, self._max_steps)
+                        live[episode] = self._start(self.advance, episode, move, agent.encoder)
                 for episode, work in list(live.items()):
                     if episode.trajectory.ending and (work is None or work.done()):
                         del live[episode]
-                        self._retire(episode, agent)
-                        on_end(episode.trajectory)
-                on_round(total - len(waiting) - len(live), total)
+                        agent.finish(episode)
+                        retire(episode)
+                on_round(total - waiting - len(live), total)
         finally:
             for episode in live:
                 agent.finish(episode)
                 episode.chat.close()
-        return groups
 
     def close(self) -> None:
         if self._threads:
@@ -154,7 +188,7 @@ class Collector:
     def _open(self, member: int, trajectory: Trajectory) -> Episode:
         task = trajectory.task
         chat = self._idle.pop() if self._idle else self._make()
-        return Episode(chat, trajectory, random.Random(f"{task.task_id}/{task.seed}/{member}"))
+        return Episode(chat, trajectory, random.Random(f"{task.task_id}/{task.seed}/{member}"), member=member)
 
     def _start(self, work: Callable[..., None], episode: Episode, *args: Any) -> Future[None] | None:
         def guarded() -> None:
@@ -168,13 +202,6 @@ class Collector:
         guarded()
         return None
 
-    def _retire(self, episode: Episode, agent: Agent) -> None:
-        agent.finish(episode)
-        if episode.trajectory.error:
-            episode.chat.close()
-        else:
-            self._idle.append(episode.chat)
-
 
 def open_collector(
     name: str,
@@ -184,8 +211,8 @@ def open_collector(
     rollout: RolloutSettings | None = None,
 ) -> Collector:
     make = EnvProcesses(hardware.env_deadline) if hardware.env_processes else make_env
-    max_steps = rollout.max_steps if rollout else 0
-    return Collector(lambda: make_chat(name, args, chat, rollout, make), hardware.live_episodes, max_steps)
+    limits = (rollout.max_steps, rollout.patience) if rollout else ()
+    return Collector(lambda: make_chat(name, args, chat, rollout, make), hardware.live_episodes, *limits)
 
 
 def _ready(live: dict[Episode, Future[Any] | None]) -> list[Episode]:
@@ -212,7 +239,7 @@ def _reset(episode: Episode) -> None:
     episode.trajectory.instruction = episode.chat.observation["task"]
 
 
-def _advance(episode: Episode, step: Step, encoder: Encoder | None, max_steps: int) -> None:
+def _take_step(episode: Episode, step: Step, encoder: Encoder | None) -> None:
     trajectory = episode.trajectory
     step.observation, step.state_key = episode.chat.observation["text"], episode.state_key
     episode.messages, reward, terminated, truncated, info = episode.chat.step(step.reply)
@@ -228,5 +255,5 @@ def _advance(episode: Episode, step: Step, encoder: Encoder | None, max_steps: i
     trajectory.success = bool(info.get("success", False))
     trajectory.answer = str(info.get("answer", ""))
     trajectory.grader_timed_out = bool(info.get("timed_out", False))
-    if terminated or truncated or len(trajectory.steps) == max_steps:
+    if terminated or truncated:
         trajectory.ending = "terminated" if terminated else "max_steps"

@@ -1,7 +1,7 @@
 """A training run's whole configuration, and how its layers are resolved."""
 
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 from urllib.parse import urlsplit
@@ -15,6 +15,7 @@ from trainers import model_settings
 from trainers.algorithms import ALGORITHMS
 from trainers.algorithms.base import Algorithm
 from trainers.environments import import_object
+from trainers.losses import find_loss
 from trainers.presets import CONFIG_FORMAT, load_settings
 from trainers.rewards.settings import RewardSettings
 from trainers.settings import (
@@ -45,6 +46,14 @@ AnyConfig: TypeAlias = "TrainConfig | StagedConfig"
 
 _SUPERVISED_DEFAULTS = {"rollout": {"group_size": 1, "invalid_penalty": 0.0}, "learner": {"lr": 1e-5}}
 _LORA_DEFAULTS = {"learner": {"lr": 1e-4}}
+# Nobody writes all of these by hand.
+_STORED_KEYS = (
+    ("algorithm", "aggregation"),
+    ("learner", "max_logprob_gap"),
+    ("scratch", "vision_width"),
+    ("vllm", "staging"),
+    ("cluster", "address"),
+)
 
 
 @dataclass
@@ -54,7 +63,7 @@ class TrainConfig(Section):
     env: str
     """A registered id, or module:factory."""
     model: str
-    """nano, scratch, a folder or a name on the Hugging Face hub."""
+    """nano, nano-300, scratch, a model's or a checkpoint's folder, or a name on the Hugging Face hub."""
     algorithm: Annotated[Algorithm, SkipValidation]
     env_args: Suppress[dict[str, Any]] = field(default_factory=dict)
     updates: Count = 150
@@ -99,7 +108,7 @@ def resolve(algorithm: str, config: str | Path | None = None, /, **settings: Any
 
 def layer(algorithm: str, config: str | Path | None, settings: dict[str, Any]) -> AnyConfig:
     """`resolve` without the checks between settings, for when more are still to come."""
-    _algorithm_class(algorithm)
+    algorithm_class(algorithm)
     from_file = load_settings(config) if config else {}
     options = from_file.get("algorithm", {})
     if not isinstance(options, dict):
@@ -118,26 +127,41 @@ def layer(algorithm: str, config: str | Path | None, settings: dict[str, Any]) -
 
 def layer_tables(algorithm: str, chosen: dict[str, Any], own: dict[str, Any] | None = None) -> TrainConfig:
     """`chosen` over the defaults. `own` stands for the settings of a model that has yet to be trained."""
-    kind = _algorithm_class(algorithm)
+    kind = algorithm_class(algorithm)
     if own is None:
         own = model_settings.read(str(chosen["model"])) if "model" in chosen else {}
     own = for_env(own, chosen.get("env"))
     preset = own.pop("presets", {}).get("rl" if kind.compares_rollouts else "sft")
     lora = chosen.get("lora")
-    values = merge(
+    suited = for_env(load_settings(preset), chosen.get("env")) if preset else {}
+    # A model's preset serves every algorithm, and a user's own may lack a setting that the others share.
+    known = {*ALGORITHMS, *(each.name for each in fields(kind))}
+    suited["algorithm"] = {key: value for key, value in options_of(suited).items() if key in known}
+    defaults = merge(
         {} if kind.compares_rollouts else _SUPERVISED_DEFAULTS,
         _LORA_DEFAULTS if isinstance(lora, dict) and lora.get("rank") else {},
-        for_env(load_settings(preset), chosen.get("env")) if preset else {},
+        _for_algorithm(suited, algorithm),
         kind.defaults,
-        own,
-        chosen,
     )
-    # A table such as [algorithm.grow] lets one file serve several algorithms.
-    options = dict(options_of(values))
-    tables = {name: options.pop(name) for name in ALGORITHMS if isinstance(options.get(name), dict)}
-    options = {**tables.get(algorithm, {}), **options, "name": algorithm}
+    values = merge({} if _is_stored(chosen) else defaults, own, _for_algorithm(chosen, algorithm))
+    options = {**options_of(_for_algorithm(values, algorithm)), "name": algorithm}
     values["algorithm"] = validate(kind, options, "algorithm.")
     return validate(TrainConfig, values)
+
+
+def _for_algorithm(settings: dict[str, Any], algorithm: str) -> dict[str, Any]:
+    """A table such as [algorithm.grow] lets one file serve several algorithms."""
+    options = dict(options_of(settings))
+    tables = {name: options.pop(name) for name in ALGORITHMS if isinstance(options.get(name), dict)}
+    return {**settings, "algorithm": {**tables.get(algorithm, {}), **options}}
+
+
+def _is_stored(settings: dict[str, Any]) -> bool:
+    """Whether these are a run's config.toml, which states every setting that its release had.
+
+    One that it lacks was added later, and must keep the neutral value of its class, whatever presets now say.
+    """
+    return all(isinstance(settings.get(name), dict) and key in settings[name] for name, key in _STORED_KEYS)
 
 
 def options_of(settings: dict[str, Any]) -> dict[str, Any]:
@@ -162,7 +186,7 @@ def for_env(preset: dict[str, Any], env: object) -> dict[str, Any]:
     return merge(preset, tables.get(str(env), {}))
 
 
-def _algorithm_class(name: str) -> type[Algorithm]:
+def algorithm_class(name: str) -> type[Algorithm]:
     if ":" not in name and name not in ALGORITHMS:
         raise unknown("algorithm", name, ALGORITHMS)
     kind = import_object(ALGORITHMS[name].path if name in ALGORITHMS else name)
@@ -173,7 +197,7 @@ def _algorithm_class(name: str) -> type[Algorithm]:
 
 def check(config: TrainConfig) -> None:
     check_prompting(config.chat, config.sampling)
-    if config.algorithm.compares_rollouts and config.rollout.group_size < 2:
+    if config.algorithm.compares_rollouts and config.algorithm.needs_groups and config.rollout.group_size < 2:
         raise InputError(
             f"{config.algorithm.name} compares rollouts, so rollout.group_size must be 2 or more."
         )
@@ -189,6 +213,7 @@ def check(config: TrainConfig) -> None:
         raise InputError("scratch.image_size must be a multiple of scratch.patch times scratch.merge.")
     if "judge" in config.reward_weights and not config.chat.reasoning:
         raise InputError("rewards.judge grades the reasoning, so it needs chat.reasoning.")
+    find_loss(config.learner.loss)
     config.rewards.check()
     _check_placing(config)
 
@@ -197,6 +222,9 @@ def _check_placing(config: TrainConfig) -> None:
     vllm, cluster, launched = config.vllm, config.cluster, int(os.environ.get("WORLD_SIZE", "1"))
     if cluster.learner_ranks and "TORCHELASTIC_RUN_ID" in os.environ:
         raise InputError("torchrun has already started the ranks. Leave cluster.learner_ranks at 0.")
+    elsewhere = cluster.learner_ranks or cluster.rollout_workers or launched > 1 or config.sampler == "vllm"
+    if config.hardware.processes > 1 and elsewhere:
+        raise InputError("hardware.processes cannot go with Ray, torchrun or vLLM. Set it to 1.")
     if config.sampler != "vllm":
         if vllm.url:
             raise InputError("vllm.url needs --sampler vllm.")

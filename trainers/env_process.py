@@ -75,7 +75,8 @@ class ProcessEnv(gym.Env[Any, Any]):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ProcessEnv":
         raise InputError(
-            "Hindsight blocks copy the environment, so they cannot go with hardware.env_processes."
+            "Hindsight blocks and the audit copy the environment, so they cannot go with "
+            "hardware.env_processes."
         )
 
     def _ask(self, name: str, *args: Any) -> Any:

@@ -67,7 +67,7 @@ class EvalConfig(Section):
     env: str
     """A registered id, or module:factory."""
     model: str | None = None
-    """nano, a model's or an adapter's folder, or a name on the Hugging Face hub or at --base-url."""
+    """nano, nano-300, the folder of a model, adapter or checkpoint, or a name on the hub or --base-url."""
     agent: str | None = None
     """In place of a model: expert, random, or a function or class as module:name."""
     base_url: str | None = None
@@ -127,6 +127,8 @@ def check_eval(config: EvalConfig) -> None:
     if config.calls_a_function and ":" not in str(config.agent):
         raise InputError(f"--agent takes expert, random or module:name, not {config.agent!r}.")
     check_prompting(config.chat, config.sampling)
+    if config.hardware.processes > 1:
+        raise InputError("hardware.processes is for training. An evaluation has one process.")
     if config.base_url is not None:
         _check_endpoint(config.base_url, config)
     elif config.endpoint != EndpointSettings():

@@ -1,6 +1,8 @@
 """Writing a finished run's model as folders that transformers and peft open."""
 
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from agentgym.files import atomic_folder
 from trainers import model_settings, models
@@ -8,6 +10,7 @@ from trainers.config import TrainConfig
 from trainers.policy import Policy
 from trainers.processors import copy_processor
 from trainers.run_folder import RunFolder
+from trainers.settings import HardwareSettings
 
 
 def export(policy: Policy, config: TrainConfig, source: str, folder: RunFolder) -> None:
@@ -15,18 +18,29 @@ def export(policy: Policy, config: TrainConfig, source: str, folder: RunFolder) 
     ranks, weights = policy.ranks, policy.whole_weights()
     if not ranks.leads:
         return
-    if ranks.size > 1:
-        on_the_host = replace(config.hardware, device="cpu", dtype="float32")
-        policy = models.load_policy(source, on_the_host, config.lora, vision=config.vision)
+    if ranks.sharded:
+        policy = models.load_policy(source, _on_the_host(config), config.lora, vision=config.vision)
         policy.load_weights(weights)
-    model = policy.model
-    for target in (folder.adapter, folder.model) if config.lora.rank else (folder.model,):
-        with atomic_folder(target) as staging:
-            if target == folder.adapter:
-                model.save_pretrained(staging, save_embedding_layers=False)
-            else:
-                (model.merge_and_unload() if config.lora.rank else model).save_pretrained(staging)
-            policy.tokenizer.save_pretrained(staging)
-            if policy.vision:
-                copy_processor(policy.tokenizer.name_or_path, staging)
-            model_settings.write(staging, config.model, config.chat, config.sampling, config.vision)
+    if config.lora.rank:
+        _write(policy.model, policy, config, folder.adapter, save_embedding_layers=False)
+    _write(
+        policy.model.merge_and_unload() if config.lora.rank else policy.model, policy, config, folder.model
+    )
+
+
+def export_checkpoint(checkpoint: Path, config: TrainConfig, target: Path) -> None:
+    policy = models.load_policy(str(checkpoint), _on_the_host(config), vision=config.vision)
+    _write(policy.model, policy, config, target)
+
+
+def _on_the_host(config: TrainConfig) -> HardwareSettings:
+    return replace(config.hardware, device="cpu", dtype="float32")
+
+
+def _write(model: Any, policy: Policy, config: TrainConfig, target: Path, **options: Any) -> None:
+    with atomic_folder(target) as staging:
+        model.save_pretrained(staging, **options)
+        policy.tokenizer.save_pretrained(staging)
+        if policy.vision:
+            copy_processor(policy.tokenizer.name_or_path, staging)
+        model_settings.write(staging, config.model, config.chat, config.sampling, config.vision)

@@ -1,22 +1,25 @@
-"""What an update's rollouts say about a run, and the signs that it is learning nothing."""
+"""What an update's rollouts say about a run, and the watch that is kept over it."""
 
 from collections.abc import Callable
 from statistics import fmean
+from typing import Any
 
+from trainers import advice
 from trainers.config import TrainConfig
 from trainers.errors import TrainingStopped
 from trainers.evaluation import refuse_if_no_prompt_fits
 from trainers.records import Group
 from trainers.scores import episode_row
 
-_FLAT_UPDATES_BEFORE_WARNING = 3
 _SKIPPED_UPDATES_BEFORE_STOP = 10
 
 
 class Watchdog:
     def __init__(self, config: TrainConfig, say: Callable[[str], None]) -> None:
         self._config, self._say = config, say
-        self._flat = self._skipped = 0
+        self._skipped = 0
+        self._history: list[advice.Metrics] = []
+        self._given: set[object] = set()
 
     def check(self, update: int, metrics: dict[str, float]) -> None:
         self._skipped = self._skipped + 1 if metrics.get("skipped_steps") else 0
@@ -24,14 +27,19 @@ class Watchdog:
             self._say(f"Warning: update {update} met a reward or gradient that is not finite: skipped.")
         if self._skipped >= _SKIPPED_UPDATES_BEFORE_STOP:
             raise TrainingStopped(f"{self._skipped} updates in a row had non-finite rewards or gradients.")
-        compares = self._config.algorithm.compares_rollouts
-        flat = compares and metrics["flat_groups"] == 1 and metrics["success_rate"] < 1
-        self._flat = self._flat + 1 if flat else 0
-        if self._flat == min(_FLAT_UPDATES_BEFORE_WARNING, self._config.updates):
-            self._say(
-                f"Warning: for {self._flat} updates no rollout beat another of its group, so "
-                "there is little to learn from. Give the model a cold start with `agentgym train sft`."
-            )
+        self.recall([metrics])
+        if self._skipped or not self._config.algorithm.compares_rollouts:
+            return
+        for sign in advice.SIGNS:
+            if sign not in self._given and (text := sign(self._config, self._history)):
+                self._given.add(sign)
+                self._say(f"Warning: {text}")
+
+    def recall(self, rows: list[dict[str, Any]]) -> None:
+        """Take in updates' metrics, such as those from before a resume."""
+        for row in rows:
+            if not row.get("skipped_steps"):
+                self._history.append({name: value for name, value in row.items() if value is not None})
 
 
 def completions_in(groups: list[Group]) -> int:
@@ -57,6 +65,7 @@ def rollout_metrics(groups: list[Group], max_error_rate: float) -> dict[str, flo
         "reward": fmean(each.reward for each in unaided),
         "episode_steps": len(steps) / len(scored),
         "reply_tokens": fmean(len(step.ids) for step in steps),
+        "cut_share": fmean(step.stop_reason == "length" for step in steps),
         "invalid_share": fmean(not step.valid for step in steps),
         "flat_groups": fmean(
             len({round(each.reward, 6) for each in group.survivors}) < 2 for group in groups

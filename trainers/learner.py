@@ -9,31 +9,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from agentgym.errors import InputError
+from trainers import gradient_halves
 from trainers.errors import TrainingStopped
+from trainers.losses import LOSSES, Loss, LossInputs, clipped_objective, find_loss, kl_estimate, regularised
 from trainers.optimizer import Optimizer
 from trainers.packing import Batch, Row, Sample, pack
 from trainers.policy import Policy
 from trainers.settings import LearnerSettings
-from trainers.sharding import decoder_layers
+from trainers.sharding import checkpoint_layers
 from trainers.signals import Poll, no_poll
 
+__all__ = ["Learner", "clipped_objective", "kl_estimate"]
+
 _MAX_IMPORTANCE_WEIGHT = 2.0
-_DUAL_CLIP = 3.0
-_MAX_LOG_RATIO = 20.0  # far past both clips; it only keeps the exponential finite
-
-
-def clipped_objective(ratio: Tensor, advantage: Tensor, low: float, high: float) -> Tensor:
-    return torch.minimum(ratio * advantage, ratio.clamp(1 - low, 1 + high) * advantage)
-
-
-def kl_estimate(logprobs: Tensor, reference: Tensor) -> Tensor:
-    difference = reference - logprobs
-    return difference.exp() - difference - 1
 
 
 class Learner:
-    """Sampled steps get the clipped objective, and demonstrated ones cross-entropy."""
+    """Follows the gradient of a loss, summed over tokens with their weights."""
 
     def __init__(
         self,
@@ -42,65 +34,96 @@ class Learner:
         temperature: float = 1.0,
         reference: Policy | None = None,
         exact_sampler: bool = False,
+        loss: Loss | None = None,
     ) -> None:
         """`reference` is the starting model, for a KL term. With LoRA, the policy's own base serves.
 
         An `exact_sampler` has the learner's weights and arithmetic, so its log-probabilities need neither
-        computing again nor correcting.
+        computing again nor correcting. A `loss` takes the place of the one that `settings` names.
         """
         self._policy = policy
         self._settings = settings
         self._temperature = temperature
         self._frozen = reference
         self._exact_sampler = exact_sampler
+        self._loss = loss or find_loss(settings.loss)
+        # Only the built-in losses are known to give nothing where there is no advantage.
+        self._needs_every_step = settings.kl or settings.entropy_bonus or self._loss not in LOSSES.values()
         self.optimizer = Optimizer(policy, settings)
         if settings.gradient_checkpointing:
-            _checkpoint_layers(policy.model)
+            checkpoint_layers(policy.model)
 
     def update(
         self, samples: Sequence[Sample], lr: float, seed: str = "", poll: Poll = no_poll
     ) -> dict[str, float]:
         """Learn from `samples`. `poll` may raise to abandon the update, before any weight changes."""
-        settings = self._settings
         if not all(_is_finite(sample.advantage) for sample in samples):
             return {"loss": math.nan, "logprob_gap": self._gap_alone(samples), "skipped_steps": 1}
-        useful = [sample for sample in samples if settings.kl or _is_nonzero(sample.advantage)]
+        useful = list(filter(self._has_a_gradient, samples))
         if not useful:
-            return {"loss": 0.0, "logprob_gap": self._gap_alone(samples), "grad_norm": 0.0}
+            return {"loss": 0.0, "logprob_gap": self._gap_alone(samples), "grad_norm": 0.0, "approx_kl": 0.0}
 
-        rows = pack(useful)
-        random.Random(seed).shuffle(rows)
-        count = min(settings.minibatches, len(rows))
-        minibatches = [self._batches(rows[start::count]) for start in range(count)]
+        halves, later = self._minibatches(useful, seed)
+        first = [batch for half in halves for batch in half]
+        minibatches = [first, *later]
         # The first minibatch meets unchanged weights, so its old log-probabilities come free.
-        later = [batch for batches in minibatches[1:] for batch in batches]
-        sampled = any(sample.step.logprobs is not None for sample in useful)
-        old = self._old_logprobs(later, poll) if sampled else {}
-
+        sampled = [sample.step.logprobs is not None for sample in useful]
+        needs_old = any(sampled) or self._loss not in LOSSES.values()
+        unseen = [batch for each in later for batch in each if needs_old]
+        old = self._old_logprobs(unseen, all(sampled), poll)
         sums: dict[str, Any] = defaultdict(float)
-        norms = []
-        self.optimizer.zero_grad()
-        for number, batches in enumerate(minibatches * settings.epochs):
+
+        def backward(batches: list[Batch], poll: Poll = no_poll) -> None:
             for batch in batches:
-                if number == 0:
-                    poll()
-                # Each token keeps its share of the update, whatever its minibatch. FSDP averages over ranks.
+                poll()
+                # Each token keeps its share of the update, whatever its minibatch. Ranks are averaged.
                 with self._policy.running_batches():
-                    (self._loss(batch, old, sums) * (count * self._policy.ranks.size)).backward()
-            if number == 0:
-                all_replayed = all(sample.replayed for row in rows[::count] for sample in row.samples)
-                gap = self._gap_alone(samples) if all_replayed else self._checked_gap(batches, old)
+                    loss = self._batch_loss(batch, old, sums)
+                    (loss * (len(minibatches) * self._policy.ranks.size)).backward()
+
+        self.optimizer.zero_grad()
+        gradients = []
+        for half in halves:
+            backward(half, poll)
+            if len(halves) == 2:
+                gradients.append(gradient_halves.gradient_sample(self._policy))
+        checks = {"grad_agreement": gradient_halves.agreement(self._policy, *gradients)} if gradients else {}
+        gap = self._checked_gap(first, old)
+        checks["logprob_gap"] = self._gap_alone(samples) if gap is None else gap
+        norms = [self.optimizer.step(lr)]
+        for batches in (minibatches * self._settings.epochs)[1:]:
+            backward(batches)
             norms.append(self.optimizer.step(lr))
         if not self.optimizer.weights_are_finite():
             raise TrainingStopped("The weights are no longer finite, and were not saved. Lower learner.lr.")
+        if any(sampled):
+            checks["approx_kl"] = self._approx_kl([half[0] for half in halves], old)
         sums["trained_tokens"] = sum(batch.tokens for each in minibatches for batch in each if batch.samples)
-        return {**self._metrics(sums, norms), "logprob_gap": gap}
+        return {**self._metrics(sums, norms), **checks}
+
+    def _has_a_gradient(self, sample: Sample) -> bool:
+        unlearnt = self._settings.unlikelihood and sample.step.wasted
+        return bool(self._needs_every_step or unlearnt or _is_nonzero(sample.advantage))
+
+    def _minibatches(self, samples: list[Sample], seed: str) -> tuple[list[list[Batch]], list[list[Batch]]]:
+        """The micro-batches of the first minibatch, by half, and those of each later minibatch."""
+        rows = pack(samples)
+        random.Random(seed).shuffle(rows)
+        count = min(self._settings.minibatches, len(rows))
+        extras = list(dict.fromkeys(name for sample in samples for name in sample.extras))
+        first = [sample for row in rows[::count] for sample in row.samples]
+        sampled = any(sample.step.logprobs is not None for sample in first)
+        halves = gradient_halves.split_by_task(first) if sampled else [first]
+        return (
+            [self._batches(pack(half), extras) for half in halves],
+            [self._batches(rows[start::count], extras) for start in range(1, count)],
+        )
 
     def _metrics(self, sums: dict[str, Any], norms: list[float]) -> dict[str, float]:
         totals = self._over_ranks(sums)
-        tokens = totals.pop("tokens")
-        means = {name: totals[name] / tokens for name in totals.keys() & {"entropy", "clip_share", "kl"}}
-        metrics = {**totals, **means, "loss": totals["loss"] / self._settings.epochs}
+        tokens, loss, trained = (totals.pop(name) for name in ("tokens", "loss", "trained_tokens"))
+        metrics = {name.removeprefix("mean "): total / tokens for name, total in totals.items()}
+        metrics |= {"loss": loss / self._settings.epochs, "trained_tokens": trained}
         if skipped := sum(not math.isfinite(norm) for norm in norms):
             metrics["skipped_steps"] = skipped
         return {**metrics, "grad_norm": sum(norms) / len(norms)}
@@ -112,46 +135,66 @@ class Learner:
                 totals[name] += value
         return totals
 
+    def _mean_over_ranks(self, values: list[Tensor]) -> float | None:
+        totals = self._over_ranks({"sum": sum(each.sum() for each in values), "count": sum(map(len, values))})
+        return totals["sum"] / totals["count"] if totals["count"] else None
+
     @torch.no_grad()
-    def _old_logprobs(self, batches: list[Batch], poll: Poll) -> dict[int, Tensor]:
+    def _old_logprobs(self, batches: list[Batch], all_sampled: bool, poll: Poll) -> dict[int, Tensor]:
         """An exact sampler's will do, and the first minibatch's gap vouches for them."""
-        if self._exact_sampler:
-            return {id(each): each.sampler_logprobs for each in batches if each.sampler_logprobs is not None}
         old = {}
         for batch in batches:
             poll()
-            old[id(batch)] = self._score(self._policy, batch)[0]
+            if not (self._exact_sampler and all_sampled):
+                old[id(batch)] = self._score(self._policy, batch)[0]
+            elif batch.sampler_logprobs is not None:
+                old[id(batch)] = batch.sampler_logprobs
         return old
 
-    def _loss(self, batch: Batch, old: dict[int, Tensor], sums: dict[str, Any]) -> Tensor:
-        settings = self._settings
-        reference = self._reference(batch) if settings.kl else None
+    def _batch_loss(self, batch: Batch, old: dict[int, Tensor], sums: dict[str, Any]) -> Tensor:
+        reference = self._reference(batch) if self._settings.kl else None
         logprobs, entropy = self._score(self._policy, batch)
-        totals = {"entropy": entropy.sum()}
-        if batch.sampler_logprobs is None:
-            losses = -batch.advantages * logprobs
-        else:
-            before = old.setdefault(id(batch), logprobs.detach())
-            behaviour = torch.where(batch.replayed, batch.sampler_logprobs, before)
-            ratio = (logprobs - behaviour).clamp(max=_MAX_LOG_RATIO).exp()
-            objective = clipped_objective(ratio, batch.advantages, settings.clip_low, settings.clip_high)
-            # An old failure that has since become far likelier must not outweigh the whole batch.
-            bounded = batch.replayed & (batch.advantages < 0)
-            objective = torch.where(bounded, objective.maximum(_DUAL_CLIP * batch.advantages), objective)
-            totals["clip_share"] = (objective != ratio * batch.advantages).sum()
+        before = old.setdefault(id(batch), logprobs.detach())
+        importance_weights = torch.ones_like(before)
+        if batch.sampler_logprobs is not None:
+            before = torch.where(batch.replayed & batch.sampled, batch.sampler_logprobs, before)
             if not self._exact_sampler:
-                correction = (behaviour - batch.sampler_logprobs).exp()
-                objective = objective * correction.clamp(max=_MAX_IMPORTANCE_WEIGHT)
-            losses = -objective
-        if reference is not None:
-            kl = kl_estimate(logprobs, reference)
-            losses = losses + settings.kl * kl
-            totals["kl"] = kl.sum()
-        loss = totals["loss"] = (losses * batch.weights).sum()
+                mismatch = (before - batch.sampler_logprobs) * batch.sampled
+                importance_weights = mismatch.exp().clamp(max=_MAX_IMPORTANCE_WEIGHT)
+        if not batch.samples:  # it only keeps this rank in step with the others
+            return logprobs.sum()
+        inputs = LossInputs(
+            logprobs=logprobs,
+            entropy=entropy,
+            old_logprobs=before,
+            advantages=batch.advantages,
+            weights=batch.weights,
+            sampled=batch.sampled,
+            replayed=batch.replayed,
+            wasted=batch.wasted,
+            importance_weights=importance_weights,
+            step_index=batch.step_index,
+            reference_logprobs=reference,
+            extras=batch.extras,
+            settings=self._settings,
+        )
+        outputs = regularised(self._loss, inputs)
+        loss = (outputs.per_token * batch.weights).sum()
+        # These are read once, at the end, so that a GPU is never kept waiting.
         sums["tokens"] += len(logprobs)
-        for name, total in totals.items():
-            sums[name] += total.detach()  # read once, at the end, so that a GPU is never kept waiting
+        sums["loss"] += loss.detach()
+        for name, values in outputs.metrics.items():
+            sums[f"mean {name}"] += values.detach().sum()
         return loss
+
+    @torch.no_grad()
+    def _approx_kl(self, batches: list[Batch], old: dict[int, Tensor]) -> float:
+        """KL(old policy || new) for each token. It takes a pass of its own, so a few batches serve."""
+        values = [
+            kl_estimate(old[id(batch)], self._score(self._policy, batch)[0])[batch.sampled & ~batch.replayed]
+            for batch in batches
+        ]
+        return self._mean_over_ranks(values) or 0.0
 
     @torch.no_grad()
     def _reference(self, batch: Batch) -> Tensor:
@@ -163,27 +206,26 @@ class Learner:
     def _score(self, policy: Policy, batch: Batch) -> tuple[Tensor, Tensor]:
         return policy.logprobs(batch, self._temperature)
 
-    def _batches(self, rows: Sequence[Row]) -> list[Batch]:
-        return self._policy.batches(rows, self._settings.micro_batch_tokens)
+    def _batches(self, rows: Sequence[Row], extras: Sequence[str] = ()) -> list[Batch]:
+        return self._policy.batches(rows, self._settings.micro_batch_tokens, extras)
 
     @torch.no_grad()
     def _gap_alone(self, samples: Sequence[Sample]) -> float:
         """With nothing to learn from, one sequence still shows whether the sampler is in step."""
         fresh = [each for each in samples if not each.replayed and each.step.logprobs is not None]
         batches = self._batches(pack(fresh)[:1])
-        return self._checked_gap(
-            batches, {id(batch): self._score(self._policy, batch)[0] for batch in batches}
-        )
+        scores = {id(batch): self._score(self._policy, batch)[0] for batch in batches}
+        return self._checked_gap(batches, scores) or 0.0
 
-    def _checked_gap(self, batches: Sequence[Batch], old: dict[int, Tensor]) -> float:
+    def _checked_gap(self, batches: Sequence[Batch], old: dict[int, Tensor]) -> float | None:
+        """None if the batches hold no token that has just been sampled."""
         gaps = [
-            (old[id(batch)] - batch.sampler_logprobs)[~batch.replayed].abs()
+            (old[id(batch)] - batch.sampler_logprobs)[batch.sampled & ~batch.replayed].abs()
             for batch in batches
             if batch.sampler_logprobs is not None
         ]
-        totals = self._over_ranks({"gap": sum(each.sum() for each in gaps), "tokens": sum(map(len, gaps))})
-        gap = totals["gap"] / max(totals["tokens"], 1)
-        if gap > self._settings.max_logprob_gap:
+        gap = self._mean_over_ranks(gaps)
+        if gap and gap > self._settings.max_logprob_gap:
             raise TrainingStopped(
                 f"Sampler and learner log-probabilities differ by {gap:.3g} on average, over the limit "
                 f"learner.max_logprob_gap = {self._settings.max_logprob_gap}. They are not one policy."
@@ -197,20 +239,3 @@ def _is_finite(value: float | Tensor) -> bool:
 
 def _is_nonzero(value: float | Tensor) -> bool:
     return bool(value.any()) if isinstance(value, Tensor) else value != 0
-
-
-def _checkpoint_layers(model: Any) -> None:
-    layers = decoder_layers(model)
-    if not layers:
-        raise InputError(f"{type(model).__name__} does not support learner.gradient_checkpointing.")
-    # transformers renamed this method within the releases that are supported.
-    enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
-    enable({"use_reentrant": False})
-
-    # A layer checkpoints only in training mode. Setting that on the layer alone, and only while
-    # gradients are on, keeps dropout off below it and leaves the sampler's cache alone.
-    def checkpoint_with_gradients(*_: Any) -> None:
-        for layer in layers:
-            layer.training = torch.is_grad_enabled()
-
-    model.get_input_embeddings().register_forward_pre_hook(checkpoint_with_gradients)

@@ -30,24 +30,30 @@ def chosen_logprobs(
     temperature: float,
     banned: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Each row's log-probability of its target, and its entropy, which has no gradient."""
+    """Each row's log-probability of its target, and its entropy."""
     logits = restrict(logits, allowed, banned)
     return _ChosenLogprobs.apply(logits if temperature == 1 else logits / temperature, targets)
 
 
 class _ChosenLogprobs(torch.autograd.Function):
-    """Autograd would make three tensors of the logits' size on the way back. This makes none."""
+    """Autograd would make three tensors of the logits' size on the way back. This makes one at most."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         logprobs = logits.log_softmax(-1)
         chosen, probabilities = logprobs.gather(-1, targets[:, None])[:, 0], logprobs.exp()
         entropy = -logprobs.nan_to_num_().mul_(probabilities).sum(-1)
-        ctx.save_for_backward(probabilities, targets)
-        ctx.mark_non_differentiable(entropy)
+        ctx.save_for_backward(probabilities, targets, entropy)
+        ctx.set_materialize_grads(False)  # most losses leave the entropy out, and then it costs nothing
         return chosen, entropy
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        (probabilities, targets), upstream = ctx.saved_tensors, gradients[0][:, None]
-        return probabilities.mul_(-upstream).scatter_add_(-1, targets[:, None], upstream), None
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor, None]:
+        """For logit i, d chosen = [i is the target] - p[i], and d entropy = -p[i] (log p[i] + entropy)."""
+        (probabilities, targets, entropy), (of_chosen, of_entropy) = ctx.saved_tensors, gradients
+        upstream = (torch.zeros_like(entropy) if of_chosen is None else of_chosen)[:, None]
+        factor = -upstream
+        if of_entropy is not None:
+            logprobs = probabilities.log().nan_to_num_(neginf=0.0)
+            factor = logprobs.add_(entropy[:, None]).mul_(-of_entropy[:, None]).sub_(upstream)
+        return probabilities.mul_(factor).scatter_add_(-1, targets[:, None], upstream), None

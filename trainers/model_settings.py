@@ -6,10 +6,12 @@ from typing import Any
 
 import tomli_w
 
+from trainers.checkpoint_models import is_checkpoint, run_settings
 from trainers.presets import CONFIG_FORMAT, assets_folder, load_settings
-from trainers.settings import ChatSettings, SamplingSettings, VisionSettings
+from trainers.settings import ChatSettings, SamplingSettings, VisionSettings, validate
 
 FILE_NAME = "agentgym.toml"
+SHIPPED = ("nano", "nano-300")
 
 _OWN_TEMPLATE = "template.toml"
 _BLOCK_WORLDS = ("agentgym/VoxelCraft-v0", "agentgym/Minecraft-v0")
@@ -33,7 +35,7 @@ _SCRATCH = {
 
 
 def model_location(name: str) -> str:
-    return str(assets_folder() / "nano") if name == "nano" else str(Path(name).expanduser())
+    return str(assets_folder() / name) if name in SHIPPED else str(Path(name).expanduser())
 
 
 def read(model: str) -> dict[str, Any]:
@@ -41,6 +43,11 @@ def read(model: str) -> dict[str, Any]:
     if model == "scratch":
         return dict(_SCRATCH)
     path = Path(model_location(model)) / FILE_NAME
+    if is_checkpoint(path.parent):
+        run = run_settings(path.parent)
+        sections = {"chat": ChatSettings, "sampling": SamplingSettings, "vision": VisionSettings}
+        chat, sampling, vision = (validate(kind, run.get(name, {})) for name, kind in sections.items())
+        return inherited(run["model"], chat, sampling, vision)
     settings = load_settings(path) if path.is_file() else {}
     if settings.get("chat", {}).get("template") == _OWN_TEMPLATE:
         settings["chat"]["template"] = str(path.with_name(_OWN_TEMPLATE))

@@ -1,8 +1,9 @@
 """Opening models."""
 
 import hashlib
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,11 +19,13 @@ from transformers import (
 )
 
 from agentgym.errors import InputError
+from trainers import checkpoints
+from trainers.checkpoint_models import is_checkpoint, run_settings, starting_model
 from trainers.model_settings import model_location
 from trainers.policy import Policy, stop_ids
 from trainers.processors import open_processor, sees
 from trainers.ranks import ALONE, Ranks
-from trainers.settings import HardwareSettings, LoraSettings, VisionSettings
+from trainers.settings import HardwareSettings, LoraSettings, VisionSettings, validate
 from trainers.sharding import whole
 from trainers.vision import Vision
 
@@ -52,10 +55,14 @@ def load_policy(
     seed: int = 0,
     ranks: Ranks = ALONE,
     vision: VisionSettings | None = None,
+    prepare: Callable[[Any], None] = lambda model: None,
 ) -> Policy:
-    """Open a folder, a hub name or `nano`. With `lora` the model is for training, in full at rank 0."""
-    if hardware.threads:
-        torch.set_num_threads(hardware.threads)
+    """Open a shipped model, a folder or a hub name. With `lora` it is for training, in full at rank 0.
+
+    `prepare` may add to the model before it is placed on its device.
+    """
+    if hardware.threads or ranks.replicated:
+        torch.set_num_threads(hardware.threads or max(1, (os.cpu_count() or 1) // ranks.size))
     device = choose_device(hardware.device)
     dtype = choose_dtype(hardware.dtype, device)
     # Small updates vanish in bfloat16, so weights that are trained stay in float32.
@@ -67,13 +74,18 @@ def load_policy(
         _freeze_tower(model)
     if lora and lora.rank:
         model = _add_adapter(model, lora, seed, text_only=frozen)
+    prepare(model)
     return Policy(model, tokenizer, dtype, device, ranks, eyes)
 
 
 def fingerprint(policy: Policy) -> str:
     """A quick hash of a few values from each weight, the same on any device and in either precision."""
+    return _fingerprint(policy.model)
+
+
+def _fingerprint(model: Any) -> str:
     digest = hashlib.sha256()
-    for name, weight in policy.model.named_parameters():
+    for name, weight in model.named_parameters():
         if "lora_" not in name:
             digest.update(str(whole(weight.detach()).flatten()[-256:].bfloat16().tolist()).encode())
     return digest.hexdigest()
@@ -95,8 +107,10 @@ def locate(name: str) -> str:
 
 
 def base_of(name: str) -> str | None:
-    """The model that an adapter is laid over. None for a model that is no adapter."""
+    """The model that an adapter or a checkpoint is laid over. None for a model that is whole."""
     folder = Path(locate(name))
+    if is_checkpoint(folder):
+        return starting_model(folder)
     if not (folder / "adapter_config.json").is_file():
         return None
     from peft import PeftConfig
@@ -134,7 +148,8 @@ def _open(name: str, dtype: torch.dtype) -> tuple[Any, str]:
     location = locate(name)
     with _opening(name):
         if base := base_of(name):
-            return _open_adapter(Path(location), base, dtype)
+            opener = _open_checkpoint if is_checkpoint(Path(location)) else _open_adapter
+            return opener(Path(location), base, dtype)
         config = _open_config(location)
         # Safetensors only: the other weight format is a pickle.
         return model_class(config).from_pretrained(
@@ -165,7 +180,7 @@ def _opening(name: str) -> Iterator[None]:
     except Exception as error:  # the hub, transformers and safetensors share no error type
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"Cannot open the model {name!r} (expected nano, scratch, a folder or a hub name): {cause}"
+            f"Cannot open the model {name!r} (expected a shipped model, a folder or a hub name): {cause}"
         ) from error
 
 
@@ -176,6 +191,28 @@ def _open_adapter(folder: Path, base_name: str, dtype: torch.dtype) -> tuple[Any
         raise InputError(f"{folder} has no adapter_model.safetensors. Pickled weights are not loaded.")
     base, location = _open(base_name, dtype)
     return PeftModel.from_pretrained(base, folder).merge_and_unload(), location
+
+
+def _open_checkpoint(folder: Path, start: str, dtype: torch.dtype) -> tuple[Any, str]:
+    settings, checkpoint = run_settings(folder), checkpoints.load(folder)
+    try:
+        model, location = _open(start, dtype)
+    except InputError as error:
+        raise InputError(
+            f"The checkpoint {folder} needs the model that its run started from. {error}"
+        ) from error
+    if _fingerprint(model) != checkpoint.origin["model"]:
+        raise InputError(f"{start}, which the checkpoint {folder} was trained from, has changed since.")
+    lora = validate(LoraSettings, settings["lora"], "lora.")
+    if lora.rank:
+        frozen = sees(model.config) and settings.get("vision", {}).get("frozen", False)
+        model = _add_adapter(model, lora, 0, text_only=frozen)
+    own = dict(model.named_parameters())
+    with torch.no_grad():
+        for path in checkpoint.learner:
+            if path.startswith("weights/"):
+                own[path.removeprefix("weights/")].copy_(checkpoint.learner[path])
+    return model.merge_and_unload() if lora.rank else model, location
 
 
 def _freeze_tower(model: Any) -> None:

@@ -15,7 +15,7 @@ from trainers.sharding import local_part, placed_like, whole
 def learning_rate(settings: LearnerSettings, update: int, updates: int) -> float:
     """The rate for `update`, which counts from 1."""
     if update <= settings.warmup:
-        return settings.lr * update / settings.warmup
+        return settings.lr * update / max(settings.warmup, 2)  # 1 / 1 would be no warm-up
     elapsed = (update - settings.warmup - 1) / (updates - settings.warmup)
     factors = {"constant": 1.0, "linear": 1 - elapsed, "cosine": (1 + math.cos(math.pi * elapsed)) / 2}
     return settings.lr * factors[settings.schedule]
@@ -86,6 +86,8 @@ class Optimizer:
 
     def step(self, lr: float) -> float:
         """Clip the gradient and follow it, unless it is not finite. Returns its norm."""
+        if self._ranks.replicated:
+            self._average_gradients()
         norm = float(whole(torch.nn.utils.clip_grad_norm_(self._weights.values(), self._max_grad_norm)))
         if math.isfinite(norm):
             for part in self._parts:
@@ -93,6 +95,12 @@ class Optimizer:
                 part.step()
         self.zero_grad()
         return norm
+
+    def _average_gradients(self) -> None:
+        gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
+        mean = self._ranks.mean(torch.cat([each.flatten() for each in gradients]))
+        for gradient, values in zip(gradients, mean.split([each.numel() for each in gradients]), strict=True):
+            gradient.copy_(values.view_as(gradient))
 
     @torch.no_grad()
     def weights_are_finite(self) -> bool:

@@ -1,16 +1,17 @@
 """From scored steps to the batches that the model runs."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from agentgym.errors import InputError
 from trainers.media import marked, marks
 from trainers.prefix_tree import common_prefix, tree_paths
 from trainers.ranks import ALONE, Ranks
-from trainers.records import Media, Step, Tokens
+from trainers.records import Media, Step, Task, Tokens
 
 PerToken = float | Tensor  # one value for the whole step, or one for each sampled token
 
@@ -25,6 +26,8 @@ class Sample:
     advantage: PerToken
     weight: PerToken
     replayed: bool = False  # sampled by earlier weights, so its ratio is to its stored log-probabilities
+    extras: Mapping[str, PerToken] = field(default_factory=dict)  # for a loss, as `LossInputs.extras`
+    task: Task | None = None  # whose rollout the step is in
 
 
 @dataclass
@@ -50,8 +53,12 @@ class Batch:
     allowed: list[Tokens | None]
     advantages: Tensor
     weights: Tensor
-    sampler_logprobs: Tensor | None
+    sampler_logprobs: Tensor | None  # 0 for a demonstrated token, and None if all are
     replayed: Tensor
+    sampled: Tensor
+    wasted: Tensor
+    step_index: Tensor  # into `samples`
+    extras: dict[str, Tensor]
 
 
 def pack(samples: Sequence[Sample]) -> list[Row]:
@@ -69,9 +76,17 @@ def pack(samples: Sequence[Sample]) -> list[Row]:
 
 
 def micro_batches(
-    rows: Sequence[Row], token_budget: int, device: torch.device, as_trees: bool, ranks: Ranks = ALONE
+    rows: Sequence[Row],
+    token_budget: int,
+    device: torch.device,
+    as_trees: bool,
+    ranks: Ranks = ALONE,
+    extras: Sequence[str] = (),
 ) -> list[Batch]:
-    """This rank's share of `rows`, in batches within the budget. A longer row goes alone."""
+    """This rank's share of `rows`, in batches within the budget. A longer row goes alone.
+
+    Every batch has each of the `extras`, as 0 for a sample that lacks it.
+    """
     rows = sorted(rows, key=lambda row: row.tokens if as_trees else -len(row.tokens))
     split = _sharing_prefixes if as_trees else _of_like_length
     if not as_trees and any(marks(row.tokens) for row in rows):
@@ -80,7 +95,7 @@ def micro_batches(
     # Sharded passes are collective, so every rank must make as many as the busiest.
     own = parts[ranks.rank] + [[Row((0, 0), [])]] * (max(map(len, parts)) - len(parts[ranks.rank]))
     examples = _examples(rows) if ranks.size > 1 else {}
-    return [_batch(_with_every_sense(each, examples), device, as_trees) for each in own]
+    return [_batch(_with_every_sense(each, examples), device, as_trees, extras) for each in own]
 
 
 def _new_tokens(rows: list[Row]) -> list[int]:
@@ -155,7 +170,7 @@ def _senses(media: Media) -> list[str]:
     return [sense for sense in ("frames", "audio") if len(getattr(media.clip, sense))]
 
 
-def _batch(rows: list[Row], device: torch.device, as_tree: bool) -> Batch:
+def _batch(rows: list[Row], device: torch.device, as_tree: bool, extras: Sequence[str]) -> Batch:
     sequences = [row.tokens[:-1] for row in rows]  # the last token predicts nothing
     if as_tree:
         paths = tree_paths(sequences)
@@ -171,15 +186,17 @@ def _batch(rows: list[Row], device: torch.device, as_tree: bool) -> Batch:
     samples = [sample for row in rows for sample in row.samples]
     steps = [sample.step for sample in samples]
 
-    def per_token(values: list[PerToken]) -> Tensor:
+    def per_token(values: Sequence[PerToken]) -> Tensor:
         flat: list[float] = []
         for value, step in zip(values, steps, strict=True):
             count = len(step.ids)
+            if isinstance(value, Tensor) and value.shape not in ((), (1,), (count,)):
+                raise InputError(f"A step of {count} tokens was given a tensor of shape {list(value.shape)}.")
             flat += value.expand(count).tolist() if isinstance(value, Tensor) else [value] * count
         return torch.tensor(flat, dtype=torch.float32, device=device)
 
-    sampled = bool(steps) and all(step.logprobs is not None for step in steps)
-    logprobs = [logprob for step in steps for logprob in step.logprobs or ()]
+    sampled = [step.logprobs is not None for step in steps]
+    logprobs = [logprob for step in steps for logprob in step.logprobs or (0.0,) * len(step.ids)]
     return Batch(
         samples=samples,
         sequences=sequences,
@@ -191,6 +208,10 @@ def _batch(rows: list[Row], device: torch.device, as_tree: bool) -> Batch:
         allowed=[tokens for step in steps for tokens in step.allowed or [None] * len(step.ids)],
         advantages=per_token([sample.advantage for sample in samples]),
         weights=per_token([sample.weight for sample in samples]),
-        sampler_logprobs=torch.tensor(logprobs, device=device) if sampled else None,
+        sampler_logprobs=torch.tensor(logprobs, device=device) if any(sampled) else None,
         replayed=per_token([sample.replayed for sample in samples]).bool(),
+        sampled=per_token(sampled).bool(),
+        wasted=per_token([step.wasted for step in steps]).bool(),
+        step_index=per_token(range(len(steps))).long(),
+        extras={name: per_token([sample.extras.get(name, 0.0) for sample in samples]) for name in extras},
     )

@@ -59,7 +59,7 @@ class Policy:
         ranks: Ranks = ALONE,
         vision: Vision | None = None,
     ) -> None:
-        """The model moves to `device`. With several ranks, only this one's slice of it does."""
+        """The model moves to `device`. With sharded ranks, only this one's slice of it does."""
         self.model = model.eval()  # dropout would part the learner's probabilities from the sampler's
         self.tokenizer = tokenizer
         self.dtype = dtype
@@ -72,7 +72,7 @@ class Policy:
         self._head = model.get_output_embeddings()
         self._root = _Root(model)
         self._one_token = torch.ones(1, 1, dtype=torch.long, device=self.device)
-        if ranks.size > 1:
+        if ranks.sharded:
             sharding.shard(self._root, self.device, dtype, ranks.size)
         else:
             model.to(self.device)
@@ -89,7 +89,7 @@ class Policy:
 
     def whole_weights(self, dtype: torch.dtype | None = None) -> Weights:
         """The trainable weights, as `dtype`. Slices are joined in the host's memory."""
-        device = self.device if self.ranks.size == 1 else "cpu"
+        device = "cpu" if self.ranks.sharded else self.device
         return {
             name: sharding.whole(weight.detach()).to(device, dtype or weight.dtype)
             for name, weight in self.trainable().items()
@@ -101,8 +101,8 @@ class Policy:
         for name, weight in weights.items():
             own[name].copy_(sharding.placed_like(weight, own[name]))
 
-    def batches(self, rows: Sequence[Row], token_budget: int) -> list[Batch]:
-        return micro_batches(rows, token_budget, self.device, self.takes_layouts, self.ranks)
+    def batches(self, rows: Sequence[Row], token_budget: int, extras: Sequence[str] = ()) -> list[Batch]:
+        return micro_batches(rows, token_budget, self.device, self.takes_layouts, self.ranks, extras)
 
     def running_batches(self) -> AbstractContextManager[None]:
         """It must span the backward pass too, in which checkpointed layers run again."""
@@ -112,6 +112,11 @@ class Policy:
         """The log-probabilities of a batch's sampled tokens, and the entropies there."""
         with self.running_batches():
             return self._root(lambda: self._logprobs(batch, temperature))
+
+    def read_states(self, batch: Batch, head: Callable[[Tensor], Tensor]) -> Tensor:
+        """`head` of the last hidden states, [tokens, width], from which the batch's tokens are predicted."""
+        with self.running_batches():
+            return self._root(lambda: head(self._states_at(batch.positions, **self._inputs_of(batch))))
 
     def forward(self, **inputs: Any) -> Any:
         with self._autocast():
@@ -140,9 +145,9 @@ class Policy:
         def score(logits: Tensor, part: slice) -> tuple[Tensor, Tensor]:
             return chosen_logprobs(logits, batch.targets[part], batch.allowed[part], temperature, self.banned)
 
-        inputs = (self.inputs.as_tree if self.takes_layouts else self.inputs.as_rows)(batch.sequences)
+        inputs = self._inputs_of(batch)
         # Ranks must run the layers equally often, which chunks that pass through the model would not.
-        if self.ranks.size > 1 and not self._head_is_last:
+        if self.ranks.sharded and not self._head_is_last:
             return score(self.logits_at(batch.positions, **inputs), slice(None))
         hidden = self._states_at(batch.positions, **inputs)
         size = max(1, _LOGITS_PER_CHUNK // self._head.weight.shape[0])
@@ -158,6 +163,9 @@ class Policy:
             for index, states in enumerate(hidden.split(size))
         ]
         return torch.cat([each[0] for each in scored]), torch.cat([each[1] for each in scored])
+
+    def _inputs_of(self, batch: Batch) -> dict[str, Any]:
+        return (self.inputs.as_tree if self.takes_layouts else self.inputs.as_rows)(batch.sequences)
 
     def _states_at(self, positions: Tensor, **inputs: Any) -> Tensor:
         """What goes into the output layer at these positions of the flattened batch."""

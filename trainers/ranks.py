@@ -4,7 +4,7 @@ import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -24,6 +24,17 @@ _PATIENCE = timedelta(hours=6)
 class Ranks:
     rank: int = 0
     size: int = 1
+    # Stands in for torch.distributed among ranks that each hold the whole model.
+    exchange: Callable[[Any], list[Any]] | None = field(default=None, compare=False)
+
+    @property
+    def replicated(self) -> bool:
+        return self.exchange is not None
+
+    @property
+    def sharded(self) -> bool:
+        """Whether each rank holds a slice of every weight."""
+        return self.size > 1 and not self.replicated
 
     @property
     def leads(self) -> bool:
@@ -34,9 +45,16 @@ class Ranks:
         """Every rank's value, on every rank."""
         if self.size == 1:
             return [value]
+        if self.exchange:
+            return self.exchange(value)
         values: list[Any] = [None] * self.size
         dist.all_gather_object(values, value)
         return values
+
+    def mean(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The mean of every rank's tensor, the same to the last bit on each."""
+        first, *others = map(torch.from_numpy, self.gather(tensor.cpu().numpy()))
+        return (sum(others, first) / self.size).to(tensor.device)
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
         """This rank's part of `items`. The parts, in order of rank, make up the whole."""

@@ -56,6 +56,10 @@ class Step:
     penalty: float = 0.0  # what was taken from `reward` because the action was wasted
     valid: bool = True
 
+    @property
+    def wasted(self) -> bool:
+        return bool(self.penalty) or not self.valid
+
 
 @dataclass
 class RemoteStep(Step):

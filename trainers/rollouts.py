@@ -33,7 +33,7 @@ class Rollouts:
         in_step = config.sampler == "torch" and not (self._remote or config.rollout.overlap)
         self.exact = in_step and policy.dtype == torch.float32
         # Decoding from float32 weights in bfloat16 would cast them all for every token, so it gets a copy.
-        self._shared = in_step and self._ranks.size == 1 and (self.exact or bool(config.lora.rank))
+        self._shared = in_step and not self._ranks.sharded and (self.exact or bool(config.lora.rank))
         self._sent_as = None if config.lora.rank else policy.dtype
         self._player: Player | WorkerPool | None = None
         if not self._remote:

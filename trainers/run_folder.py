@@ -37,6 +37,7 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.scratch = path / "scratch"
         self.model = path / "model"
+        self.best = path / "best"
         self.adapter = path / "adapter"
         self.metrics = path / "metrics.jsonl"
         self._lock = FileLock(path / LOCK, timeout=0)
@@ -47,6 +48,16 @@ class RunFolder:
 
     def evaluation(self, update: int) -> Path:
         return self.path / "evals" / f"{update:06d}.json"
+
+    def checkpoint(self, update: int) -> Path:
+        return self.checkpoints / f"{update:06d}"
+
+    def best_update(self) -> int | None:
+        """Of the checkpoints that were evaluated, the one with most success. Of equals, the earliest."""
+        paths = sorted(self.evaluation(0).parent.glob("[0-9]*.json"))
+        paths = [path for path in paths if (self.checkpoints / path.stem).is_dir()]
+        rates = {int(path.stem): json.loads(path.read_bytes())["success_rate"] for path in paths}
+        return max(rates, key=rates.__getitem__, default=None)
 
     def stage(self, name: str) -> Path:
         return self.path / "stages" / name

@@ -75,6 +75,8 @@ class HardwareSettings(Section):
     """Give each live episode's environment a process, so that it can neither hang nor crash the run."""
     env_deadline: Positive = 60.0
     """Seconds that such an environment may take over a reset or a step."""
+    processes: Count = 1
+    """Training only: processes on this machine that share the work, each with the whole model."""
 
 
 @dataclass
@@ -123,6 +125,8 @@ class RolloutSettings(Section):
     """Stop when more of an update's rollouts than this end in an environment error."""
     overlap: bool = False
     """Play the next update's rollouts during this one, from weights that are then one update old."""
+    patience: CountOrZero = 0
+    """Cut a training rollout short after this many penalised or invalid steps in a row. 0 never does."""
 
 
 @dataclass
@@ -153,6 +157,12 @@ class LearnerSettings(Section):
     gradient_checkpointing: bool = False
     max_logprob_gap: Positive = 0.2
     """Stop when sampler and learner log-probabilities differ by more than this, on average."""
+    loss: str = "clipped"
+    """clipped (PPO's objective), gspo, cross_entropy, or your own as module:function."""
+    entropy_bonus: NonNegative = 0.0
+    """Weight of a bonus for entropy."""
+    unlikelihood: NonNegative = 0.0
+    """Weight of -log(1 - p) on each invalid or penalised reply. It moves a policy that is sure and wrong."""
 
 
 @dataclass
@@ -223,6 +233,8 @@ class SaveSettings(Section):
     trajectories_every: CountOrZero = 1
     """0 stores none."""
     tensorboard: bool = True
+    keep_best: bool = False
+    """Also keep the checkpoint with the best evaluation, and write it as the model folder best/."""
 
 
 def validate(kind: type[T], values: dict[str, Any], prefix: str = "") -> T:

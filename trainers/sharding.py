@@ -1,4 +1,4 @@
-"""FSDP2: each rank holds a slice of every weight, along its first dimension."""
+"""Saving memory by layer: FSDP2, which slices each weight along its first dimension, and checkpointing."""
 
 from typing import Any
 
@@ -29,6 +29,23 @@ def shard(root: torch.nn.Module, device: torch.device, dtype: torch.dtype, size:
 
 def decoder_layers(model: torch.nn.Module) -> list[torch.nn.Module]:
     return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+
+
+def checkpoint_layers(model: Any) -> None:
+    layers = decoder_layers(model)
+    if not layers:
+        raise InputError(f"{type(model).__name__} does not support learner.gradient_checkpointing.")
+    # transformers renamed this method within the releases that are supported.
+    enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+    enable({"use_reentrant": False})
+
+    # A layer checkpoints only in training mode. Setting that on the layer alone, and only while
+    # gradients are on, keeps dropout off below it and leaves the sampler's cache alone.
+    def checkpoint_with_gradients(*_: Any) -> None:
+        for layer in layers:
+            layer.training = torch.is_grad_enabled()
+
+    model.get_input_embeddings().register_forward_pre_hook(checkpoint_with_gradients)
 
 
 def is_sharded(tensor: Tensor) -> bool:

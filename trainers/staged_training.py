@@ -29,13 +29,19 @@ from trainers.training import TrainingRun, TrainResult, checked_collectors
 
 
 def train_stages(
-    config: StagedConfig, out: Path, resume: bool, quiet: bool, until: str | None, poll: Poll | None = None
+    config: StagedConfig,
+    out: Path,
+    resume: bool,
+    quiet: bool,
+    until: str | None,
+    poll: Poll | None = None,
+    ranks: Ranks | None = None,
 ) -> TrainResult:
     """One rank's part in the run."""
     if until is not None and until not in config.stages:
         raise unknown("stage", until, config.stages)
     with ExitStack() as stack:
-        ranks = stack.enter_context(joined_ranks(config.first.hardware.device))
+        ranks = ranks or stack.enter_context(joined_ranks(config.first.hardware.device))
         folder = stack.enter_context(closing(RunFolder(out)))
         display = stack.enter_context(closing(Display(quiet or not ranks.leads)))
         ranks.by_leader(lambda: folder.check_free(resume))
@@ -88,7 +94,7 @@ class _Sequence:
                 run = TrainingRun(self.runs[name], self.folders[name], self.ranks, self.display, stack)
             for each in later:
                 with in_stage(each):
-                    _rehearse(self.runs[each], collectors[each], run.policy)
+                    _rehearse(self.runs[each], collectors[each], run.policy, run.source)
         with in_stage(name):
             run.begin()
         return run
@@ -138,14 +144,14 @@ class _Sequence:
         return TrainResult(model, first.before, last.after, stages)
 
 
-def _rehearse(config: TrainConfig, collectors: Collectors, policy: Policy) -> None:
+def _rehearse(config: TrainConfig, collectors: Collectors, policy: Policy, source: str) -> None:
     """Start all that a later stage needs, on the present model, so that it cannot fail hours from now."""
     env, encoder = collectors.training.env, policy.encoder(config.chat.reasoning)
     for collector in filter(None, (collectors.training, collectors.evaluation)):
         (task,) = training_tasks(collector.env, config.seed, 0, 1)
         with suppress(EnvError):  # training withstands a broken task
             encoder.prompt(collector.env.reset(seed=task.seed, options={"task_id": task.task_id})[0])
-    run = Run(config, env, encoder, Scorer(policy), say=lambda text: None)
+    run = Run(config, env, encoder, Scorer(policy), say=lambda text: None, source=source)
     replace(config.algorithm).start(run)
     RewardMixer(run).close()
 

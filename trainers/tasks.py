@@ -2,13 +2,15 @@
 
 import random
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 
 from agentgym.errors import InputError
 from trainers.environments import env_attribute
 from trainers.records import Task
+
+T = TypeVar("T")
 
 
 def training_tasks(env: gym.Env[Any, Any], seed: int, start: int, count: int) -> list[Task]:
@@ -20,7 +22,7 @@ def training_tasks(env: gym.Env[Any, Any], seed: int, start: int, count: int) ->
     return list(map(Task, in_epochs(_task_ids(env), seed, numbers), seeds))
 
 
-def in_epochs(ids: list[str], seed: int, numbers: range) -> list[str]:
+def in_epochs(ids: list[T], seed: int, numbers: range) -> list[T]:
     """These places of an endless sequence that goes through `ids` again and again, each time shuffled."""
     places = (divmod(number, len(ids)) for number in numbers)
     return [ids[_epoch_order(seed, epoch, len(ids))[index]] for epoch, index in places]

@@ -1,27 +1,28 @@
 """The training loop: collect, give credit, learn, and keep the run folder whole."""
 
-import json
 import time
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from agentgym.errors import InputError
 from agentgym.files import atomic_folder
-from trainers import checkpoints, exporting, models, scratch
+from trainers import checkpoints, exporting, models, outcome, scratch
+from trainers.algorithms.base import Algorithm
 from trainers.algorithms.run import Run
 from trainers.collector import OnRound
 from trainers.config import AnyConfig, TrainConfig, to_toml
 from trainers.credit import credit_by_step
-from trainers.display import Display, category_table, rate
+from trainers.display import Display, rate
 from trainers.environments import check_data, data_hash
 from trainers.errors import Interrupted
 from trainers.evaluation import score
 from trainers.health import Watchdog, completions_in, rollout_metrics
 from trainers.learner import Learner
+from trainers.local_ranks import run_on_processes
 from trainers.optimizer import learning_rate
+from trainers.outcome import TrainResult
 from trainers.player import Collectors
 from trainers.ranks import Ranks, joined_ranks
 from trainers.records import Group, Task
@@ -33,22 +34,6 @@ from trainers.scorer import Scorer
 from trainers.signals import Poll, deferred_signals, no_poll, poll_together
 from trainers.tasks import training_tasks
 from trainers.trajectory_files import write_groups
-
-
-@dataclass(frozen=True)
-class TrainResult:
-    """Where the model is, and the first and last evaluations (None where one was not run)."""
-
-    model: Path
-    before: dict[str, Any] | None
-    after: dict[str, Any] | None
-    stages: dict[str, "TrainResult"] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, folder: RunFolder, updates: int) -> "TrainResult":
-        paths = (folder.evaluation(0), folder.evaluation(updates))
-        before, after = (json.loads(each.read_bytes()) if each.exists() else None for each in paths)
-        return cls(folder.model, before, after)
 
 
 def train(
@@ -71,6 +56,8 @@ def train(
         from trainers.staged_training import train_stages
 
         first, as_a_rank = config.first, partial(train_stages, config, out, resume, quiet, until_stage)
+    if first.hardware.processes > 1:
+        return run_on_processes(first.hardware.processes, first.env, as_a_rank)
     if not first.cluster.learner_ranks:
         return as_a_rank()
     from trainers.ray_ranks import run_on_ranks
@@ -79,11 +66,16 @@ def train(
 
 
 def _train_as_a_rank(
-    config: TrainConfig, out: Path, resume: bool, quiet: bool, poll: Poll | None = None
+    config: TrainConfig,
+    out: Path,
+    resume: bool,
+    quiet: bool,
+    poll: Poll | None = None,
+    ranks: Ranks | None = None,
 ) -> TrainResult:
     folder = RunFolder(out)
     with ExitStack() as stack:
-        ranks = stack.enter_context(joined_ranks(config.hardware.device))
+        ranks = ranks or stack.enter_context(joined_ranks(config.hardware.device))
         ranks.by_leader(lambda: folder.check_free(resume))
         ranks.by_leader(lambda: check_same_run(config, folder.config))
         display = stack.enter_context(closing(Display(quiet or not ranks.leads)))
@@ -98,7 +90,20 @@ def checked_collectors(config: TrainConfig, stack: ExitStack, display: Display) 
     for collector in filter(None, (collectors.training, collectors.evaluation)):
         check_data(collector.env, display.say)
     check_environment(config, collectors.training.env)
+    if config.save.keep_best:
+        _check_validation(collectors)
     return collectors
+
+
+def _check_validation(collectors: Collectors) -> None:
+    if not collectors.evaluation:
+        raise InputError("save.keep_best chooses by evaluation, so eval.episodes cannot be 0.")
+    splits = collectors.evaluation.env.metadata.get("splits") or {}
+    if (split := collectors.eval_config.env_args.get("split")) and split == splits.get("test"):
+        raise InputError(
+            f"save.keep_best would choose a checkpoint on the test split, {split}. "
+            "Give validation tasks with eval.split or eval.data."
+        )
 
 
 class TrainingRun:
@@ -112,6 +117,7 @@ class TrainingRun:
         self.watchdog = Watchdog(config, display.say)
         self.done = self.saved = self.tasks_drawn = self.completions = 0
         self.ahead: dict[str, float] | None = None  # the metrics of choosing tasks that are already in play
+        self.best: int | None = None  # the update whose checkpoint save.keep_best holds on to
         self.poll: Poll = no_poll
 
         self.collectors = checked_collectors(config, stack, display)
@@ -129,9 +135,12 @@ class TrainingRun:
         stack.enter_context(closing(self.rollouts))
         temperature, exact = config.sampling.temperature, self.rollouts.exact
         reference = load() if config.learner.kl and not config.lora.rank else None
-        self.learner = Learner(self.policy, config.learner, temperature, reference, exact)
+        has_own_loss = type(self.algorithm).token_losses is not Algorithm.token_losses
+        loss = self.algorithm.token_losses if has_own_loss else None
+        self.learner = Learner(self.policy, config.learner, temperature, reference, exact, loss)
         scorer = Scorer(self.policy, temperature, config.learner.micro_batch_tokens, exact)
         self.run = Run(config, self.env, self.policy.encoder(config.chat.reasoning), scorer, display.say)
+        self.run.source = self.source
         self.algorithm.start(self.run)
         self.rewards = stack.enter_context(closing(RewardMixer(self.run)))
 
@@ -244,18 +253,20 @@ class TrainingRun:
         by_category = {name: each["success_rate"] for name, each in result["by_category"].items()}
         self.folder.plot("eval", update, {"success_rate": result["success_rate"], **by_category})
         self.display.say(f"Evaluation after {update} updates: {rate(result)}")
+        if config.save.keep_best:
+            self._checkpoint()
+            self._find_best()
+
+    def _find_best(self) -> None:
+        self.best = self.ranks.by_leader(self.folder.best_update)
 
     def _report(self) -> TrainResult:
-        outcome = TrainResult.of(self.folder, self.done)
-        before, after = outcome.before, outcome.after
-        if after:
-            results = {"before": before, "after": after} if before else {"after": after}
-            self.display.console.print(category_table(results))
-            split = self.collectors.eval_config.env_args.get("split", "the listed tasks")
-            for moment, result in results.items():
-                self.display.say(f"Success on {split} {moment} training: {rate(result)}")
-        self.display.say(f"The model is in {self.folder.model}")
-        return outcome
+        if self.best is not None:
+            exporting.export_checkpoint(self.folder.checkpoint(self.best), self.config, self.folder.best)
+        result = TrainResult.of(self.folder, self.done)
+        split = self.collectors.eval_config.env_args.get("split", "the listed tasks")
+        outcome.show(result, self.folder, split, self.best, self.display)
+        return result
 
     def _watch(self, activity: str) -> OnRound:
         def on_round(done: int, total: int) -> None:
@@ -309,6 +320,9 @@ class TrainingRun:
         if self.ranks.leads:
             self.folder.write_config(to_toml(self.config))
             self.folder.rewind(self.done, self.config.save.tensorboard)
+            self.watchdog.recall(self.folder.read_metrics())
+        if self.config.save.keep_best:
+            self._find_best()
 
     def _checkpoint(self) -> None:
         if self.saved != self.done or not self.ranks.by_leader(self.folder.checkpoints.exists):
@@ -320,7 +334,6 @@ class TrainingRun:
                 self.tasks_drawn,
                 self.completions,
             )
-            checkpoints.save(
-                self.folder.checkpoints, checkpoint, self.config.save.keep_checkpoints, self.ranks
-            )
+            keep = self.config.save.keep_checkpoints
+            checkpoints.save(self.folder.checkpoints, checkpoint, keep, self.ranks, spare=self.best)
             self.saved = self.done

@@ -1,11 +1,12 @@
 // Showing the page that the address names.
 
-const PAGES = new Map([["overview", overviewPage], ["diagnostics", diagnosticsPage], ["settings", settingsPage]]);
+const PAGES = new Map([["overview", overviewPage], ["diagnostics", diagnosticsPage], ["settings", settingsPage], ["audit", auditPage]]);
 const browser = REPORT.groups.length ? new Browser() : null;
 
 function route() {
   const [name, index, method] = location.hash.slice(1).split("/");
-  const page = PAGES.has(name) || name === "trajectories" ? name : "overview";
+  const offered = [...document.querySelectorAll("nav a")].map((link) => link.hash.slice(1));
+  const page = offered.includes(name) ? name : offered[0];
   const main = document.querySelector("main");
   for (const link of document.querySelectorAll("nav a")) link.setAttribute("aria-current", link.hash === `#${page}`);
   tip.hide();
@@ -26,7 +27,8 @@ function setTheme(dark) {
 const runCount = sum(REPORT.methods.map((method) => method.runs.length));
 const subjects = unique(REPORT.methods.map((method) => `${method.env} from ${method.model}`));
 fill(document.querySelector("footer"),
-  el("p", `${counted(runCount, "run")} on ${subjects.join("; ")}. ${counted(REPORT.episodes, "stored episode")}. Made by agentgym ${REPORT.version}.`),
+  el("p", runCount > 0 && `${counted(runCount, "run")} on ${subjects.join("; ")}. ${counted(REPORT.episodes, "stored episode")}. `,
+    `Made by agentgym ${REPORT.version}.`),
   REPORT.notes.length > 0 && el("details", { open: REPORT.notes.length <= 5 ? "" : null },
     el("summary", "What was left out"), el("ul", REPORT.notes.map((note) => el("li", note)))));
 

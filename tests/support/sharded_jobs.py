@@ -112,6 +112,18 @@ def run_config(**changes):
     )
 
 
+def ppo_config(**changes):
+    settings = {
+        "updates": 3,
+        "rollout": {"tasks": 5, "group_size": 2},
+        "sampling": {"constrained": True, "temperature": 3.0},
+        "learner": {"optimizer": "muon", "lr": 1e-4, "schedule": "constant", "minibatches": 2},
+        "eval": {"episodes": 0},
+        "save": {"tensorboard": False},
+    }
+    return resolve("ppo", env="ladder_envs:Ladder", model="nano", **{**settings, **changes})
+
+
 def main(folder):
     with joined_ranks("auto") as ranks:
         found = {
@@ -127,6 +139,9 @@ def main(folder):
         train(run_config(updates=2), folder / "resumed")
         train(run_config(), folder / "resumed", resume=True)
         train(run_config(), folder / "grown", resume=True)
+        train(ppo_config(), folder / "ppo")
+        for updates in (2, 3):
+            train(ppo_config(updates=updates), folder / "ppo resumed", resume=True)
 
 
 if __name__ == "__main__":

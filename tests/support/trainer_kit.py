@@ -143,3 +143,13 @@ def interrupted_after_two_updates(config, out, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
         patch.setattr(RunFolder, "log", log)
         train(config, out, quiet=True)
+
+
+def coin_tosser(folder, bias=0.0):
+    """A model with no output weights, which finds every token that it is allowed equally likely.
+
+    With a small `bias` it is only nearly so, and its context makes a difference, as a teacher needs.
+    """
+    policy = tiny_policy(num_hidden_layers=1)
+    policy.model.lm_head.weight.data *= bias
+    return save_policy(policy, folder)

@@ -29,8 +29,8 @@ from trainers.run_folder import RunFolder
 
 SEARCH, MATH, ALFWORLD = "agentgym/SearchQA-v0", "agentgym/Math-v0", "agentgym/ALFWorld-v0"
 ENVS, HISTORIES = (HOUSEHOLD, SEARCH, MATH, ALFWORLD), ("full", 1, "none")
-# These only reweigh rewards, so they meet each environment and each history, but not each pair.
-BASELINES = ("grpo", "drgrpo", "dapo", "rloo", "gigpo")
+# These put no block in a prompt, so they meet each environment and each history, but not each pair.
+BASELINES = ("grpo", "drgrpo", "dapo", "rloo", "gigpo", "gspo", "hgpo", "g2po", "ppo")
 CASES = [
     *product([name for name in ALGORITHMS if name not in BASELINES], ENVS, HISTORIES),
     *((name, env, history) for name in BASELINES for env, history in zip(ENVS, cycle(HISTORIES))),

@@ -10,7 +10,15 @@ from cluster_kit import torchrun
 from omni_kit import EVERY_KIND, play, save_tiny_omni
 from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
-from sharded_jobs import GRADIENT_CASES, SEEING, clip_gradients, gradient, image_gradients, run_config
+from sharded_jobs import (
+    GRADIENT_CASES,
+    SEEING,
+    clip_gradients,
+    gradient,
+    image_gradients,
+    ppo_config,
+    run_config,
+)
 from trainer_kit import COIN, metrics_of, relative_error, roll_out, save_policy, tiny_policy
 from transformers import AutoModelForCausalLM
 from vision_kit import LAMPS, save_tiny_vlm
@@ -106,6 +114,24 @@ def test_a_checkpoint_resumes_at_another_world_size(folder):
     train(run_config(), folder / "stopped", resume=True, quiet=True)
     for run in ("stopped", "grown"):
         assert relative_error(change_in(folder / run), change_in(folder / "whole")) < 1e-2
+
+
+def test_ppos_critic_is_sharded_resumes_exactly_and_learns_as_in_one_process(folder, tmp_path):
+    halves = [
+        load_file(folder / f"ppo/checkpoints/000003/algorithm.rank-{rank}.safetensors") for rank in (0, 1)
+    ]
+    assert [len(each["weights/value_head.weight"]) for each in halves] == [64, 64]
+    assert torch.equal(change_in(folder / "ppo resumed"), change_in(folder / "ppo"))
+    train(ppo_config(), tmp_path, quiet=True)
+    for alone, sharded in zip(metrics_of(tmp_path), metrics_of(folder / "ppo"), strict=True):
+        for name in ("value_loss", "value_mean", "grad_norm", "grad_agreement"):
+            assert sharded[name] == pytest.approx(alone[name], rel=1e-2, abs=1e-6), name
+    assert metrics_of(tmp_path)[-1]["value_mean"] > 0
+
+
+def test_a_sharded_checkpoint_opens_as_a_model(folder):
+    opened = load_policy(str(folder / "whole/checkpoints/000004"), HardwareSettings(device="cpu"))
+    torch.testing.assert_close(opened.model.state_dict(), load_file(folder / "whole/model/model.safetensors"))
 
 
 def test_the_command_line_under_torchrun_with_lora_and_overlap(tmp_path):

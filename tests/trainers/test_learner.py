@@ -67,7 +67,7 @@ def test_an_update_runs_each_distinct_token_once_and_no_flat_rollout(history):
     policy, tokens = tiny_policy(), []
     useful, flat = (scored([group]) for group in roll_out(policy, history, group_size=4))
     policy.model.get_input_embeddings().register_forward_hook(
-        lambda _, ids, __: tokens.append(ids[0].numel())
+        lambda _, ids, __: tokens.append(ids[0].numel()) if torch.is_grad_enabled() else None
     )
     learner = Learner(policy, LearnerSettings())
     metrics = learner.update(useful + [replace(each, advantage=0.0) for each in flat], lr=0.0)

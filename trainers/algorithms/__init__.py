@@ -21,6 +21,10 @@ ALGORITHMS = {
     "dapo": Entry("trainers.algorithms.dapo:Dapo", "GRPO that resamples flat groups and clips higher"),
     "rloo": Entry("trainers.algorithms.rloo:Rloo", "each reward less the mean of the others"),
     "gigpo": Entry("trainers.algorithms.gigpo:Gigpo", "GRPO plus a comparison of steps from the same state"),
+    "gspo": Entry("trainers.algorithms.gspo:Gspo", "GRPO that clips the ratio of each whole reply"),
+    "hgpo": Entry("trainers.algorithms.hgpo:Hgpo", "steps compared among those with the same recent states"),
+    "g2po": Entry("trainers.algorithms.g2po:G2po", "GRPO plus values from the graph of a group's states"),
+    "ppo": Entry("trainers.algorithms.ppo:Ppo", "advantages by turn, from a learnt critic"),
     "sft": Entry("trainers.algorithms.sft:Sft", "imitation of the expert or of recorded episodes"),
 }
 

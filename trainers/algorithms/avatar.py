@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainers.algorithms.base import Algorithm, rewards_of
+from trainers.algorithms.base import PolicyGradient, rewards_of
 from trainers.algorithms.grpo import group_advantages
 from trainers.algorithms.run import Run
 from trainers.hints import HintSource
-from trainers.learner import kl_estimate
+from trainers.losses import kl_estimate
 from trainers.packing import PerToken, Sample
 from trainers.records import Group, Task, Trajectory
 from trainers.replay import ReplayBuffer
@@ -26,14 +26,14 @@ def tas_weights(length: int, strength: float) -> Tensor:
     return 1 + strength * torch.linspace(-1, 1, length).square() if length > 1 else torch.ones(length)
 
 
-def replay_advantages(rewards: Tensor, baseline: float) -> Tensor:
+def replay_advantages(rewards: Tensor, baseline: float, min_std: float = 0.0) -> Tensor:
     """Stored rewards of one task, against its recent mean reward."""
-    std = rewards.std(correction=0).clamp(min=_MIN_REPLAY_STD)
+    std = rewards.std(correction=0).clamp(min=max(min_std, _MIN_REPLAY_STD))
     return ((rewards - baseline) / std).clamp(-_MAX_REPLAY_ADVANTAGE, _MAX_REPLAY_ADVANTAGE)
 
 
 @dataclass
-class Avatar(Algorithm):
+class Avatar(PolicyGradient):
     """AVATAR's settings."""
 
     shaping: NonNegative = 0.3
@@ -82,7 +82,7 @@ class Avatar(Algorithm):
         return tasks
 
     def advantages(self, rollouts: list[Trajectory]) -> list[list[PerToken]]:
-        return self._shaped(group_advantages(rewards_of(rollouts)), rollouts)
+        return self._shaped(group_advantages(rewards_of(rollouts), min_std=self.min_std), rollouts)
 
     def samples(self, groups: list[Group]) -> list[Sample]:
         rollouts, advantages = [], []
@@ -90,7 +90,9 @@ class Avatar(Algorithm):
             size, rng = self.run.config.rollout.group_size, self.run.rng("replay")
             for stored, baseline in self._buffer.draw(groups, size, rng):
                 rollouts += stored
-                advantages += self._shaped(replay_advantages(rewards_of(stored), baseline), stored)
+                advantages += self._shaped(
+                    replay_advantages(rewards_of(stored), baseline, self.min_std), stored
+                )
         self.run.metrics["replayed_rollouts"] = len(rollouts)
         replayed = self.weigh(rollouts, advantages)
         return super().samples(groups) + [

@@ -1,7 +1,7 @@
 """What an algorithm is: settings, and a rule that gives each step its advantage."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -11,9 +11,10 @@ from tyro.conf import Suppress
 from trainers.agents import ModelAgent
 from trainers.algorithms.run import Run
 from trainers.collector import Agent
+from trainers.losses import LossInputs, LossOutputs, find_loss
 from trainers.packing import PerToken, Sample
 from trainers.records import Group, Task, Trajectory
-from trainers.settings import Section
+from trainers.settings import NonNegative, Section
 
 Aggregation = Literal["trajectory", "step", "token", "constant"]
 
@@ -29,6 +30,7 @@ class Algorithm(Section):
     """The loss is a mean over each rollout's tokens, its steps or all tokens, or a sum over a constant."""
 
     compares_rollouts: ClassVar[bool] = True
+    needs_groups: ClassVar[bool] = True  # False where the baseline is not the task's other rollouts
     defaults: ClassVar[dict[str, Any]] = {}  # for settings outside this section, such as the clip
 
     def start(self, run: Run) -> None:
@@ -50,10 +52,14 @@ class Algorithm(Section):
         constant = self.run.config.sampling.max_new_tokens if self.aggregation == "constant" else 1
         weights = token_weights(rollouts, self.aggregation, constant)
         return [
-            Sample(step, advantage, weight)
+            Sample(step, advantage, weight, task=rollout.task)
             for rollout, *per_step in zip(rollouts, advantages, weights, strict=True)
             for step, advantage, weight in zip(rollout.steps, *per_step, strict=True)
         ]
+
+    def token_losses(self, inputs: LossInputs) -> LossOutputs:
+        """A micro-batch's loss, token by token. By default, the one that `learner.loss` names."""
+        return find_loss(inputs.settings.loss)(inputs)
 
     def agent(self, policy: ModelAgent) -> Agent:
         """Who plays the training episodes."""
@@ -80,6 +86,14 @@ class Algorithm(Section):
 
     def load_state(self, state: dict[str, Any]) -> None:
         """Take back what `state` gave."""
+
+
+@dataclass
+class PolicyGradient(Algorithm):
+    """The settings that the built-in methods of reinforcement learning share."""
+
+    min_std: NonNegative = field(default=0.0, kw_only=True)
+    """A floor on any standard deviation that advantages are divided by. It damps near ties."""
 
 
 def rewards_of(rollouts: Sequence[Trajectory]) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from trainers.algorithms.base import Aggregation, Algorithm, on_every_step, rewards_of
+from trainers.algorithms.base import Aggregation, PolicyGradient, on_every_step, rewards_of
 from trainers.algorithms.grpo import centred, group_advantages
 from trainers.packing import Sample
 from trainers.records import Group, Trajectory
@@ -21,7 +21,7 @@ def overlong_penalty(lengths: Tensor, limit: int, share: float) -> Tensor:
 
 
 @dataclass
-class Dapo(Algorithm):
+class Dapo(PolicyGradient):
     """DAPO's settings."""
 
     aggregation: Aggregation = "token"
@@ -51,9 +51,8 @@ class Dapo(Algorithm):
     def advantages(self, rollouts: list[Trajectory]) -> list[list[float]]:
         longest = torch.tensor([max(len(step.ids) for step in each.steps) for each in rollouts]).double()
         excess = overlong_penalty(longest, self.run.config.sampling.max_new_tokens, self.overlong_share)
-        return on_every_step(
-            group_advantages(rewards_of(rollouts) - self.overlong_penalty * excess), rollouts
-        )
+        rewards = rewards_of(rollouts) - self.overlong_penalty * excess
+        return on_every_step(group_advantages(rewards, min_std=self.min_std), rollouts)
 
 
 def _mixed(groups: list[Group]) -> list[Group]:

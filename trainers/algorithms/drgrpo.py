@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from trainers.algorithms.base import Aggregation, Algorithm, on_every_step, rewards_of
+from trainers.algorithms.base import Aggregation, PolicyGradient, on_every_step, rewards_of
 from trainers.algorithms.grpo import centred
 from trainers.records import Trajectory
 
 
 @dataclass
-class DrGrpo(Algorithm):
+class DrGrpo(PolicyGradient):
     """Dr.GRPO's settings."""
 
     aggregation: Aggregation = "constant"

@@ -6,17 +6,17 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from trainers.algorithms.base import EPSILON, Algorithm, on_every_step, rewards_of
+from trainers.algorithms.base import EPSILON, PolicyGradient, on_every_step, rewards_of
 from trainers.records import Trajectory
 
 
-def group_advantages(rewards: Tensor, counts: Tensor | None = None) -> Tensor:
-    """(R - mean) / (std + 1e-6). With `counts`, each reward enters the statistics that many times."""
+def group_advantages(rewards: Tensor, counts: Tensor | None = None, min_std: float = 0.0) -> Tensor:
+    """(R - mean) / (max(std, min_std) + 1e-6). With `counts`, each reward counts that many times."""
     population = rewards if counts is None else rewards.repeat_interleave(counts)
     std = population.std(correction=0)
     if std < EPSILON:
         return torch.zeros_like(rewards)
-    return (rewards - population.mean()) / (std + EPSILON)
+    return (rewards - population.mean()) / (std.clamp(min=min_std) + EPSILON)
 
 
 def centred(rewards: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ def centred(rewards: Tensor) -> Tensor:
 
 
 @dataclass
-class Grpo(Algorithm):
+class Grpo(PolicyGradient):
     """GRPO's settings."""
 
     baseline_over: Literal["trajectories", "steps"] = "trajectories"
@@ -34,4 +34,4 @@ class Grpo(Algorithm):
     def advantages(self, rollouts: list[Trajectory]) -> list[list[float]]:
         lengths = torch.tensor([len(each.steps) for each in rollouts])
         counts = lengths if self.baseline_over == "steps" else None
-        return on_every_step(group_advantages(rewards_of(rollouts), counts), rollouts)
+        return on_every_step(group_advantages(rewards_of(rollouts), counts, self.min_std), rollouts)

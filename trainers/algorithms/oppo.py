@@ -11,7 +11,7 @@ from torch import Tensor
 
 from agentgym.errors import InputError
 from trainers import models
-from trainers.algorithms.base import EPSILON, Algorithm, rewards_of
+from trainers.algorithms.base import EPSILON, PolicyGradient, rewards_of
 from trainers.algorithms.grpo import group_advantages
 from trainers.algorithms.run import Run, from_other_tasks
 from trainers.environments import env_attribute
@@ -54,7 +54,7 @@ def normalise(credits: Sequence[Tensor], how: Literal["rms", "zscore"]) -> list[
 
 
 @dataclass
-class Oppo(Algorithm):
+class Oppo(PolicyGradient):
     """OPPO's settings."""
 
     teacher: str = ""
@@ -136,8 +136,11 @@ class Oppo(Algorithm):
             steps = track.diff() if self.tracking else own.clamp(-self.clip, self.clip)
             # A reward that is not finite must reach the learner, which then skips the update.
             credits.append((anchor(steps, outcome) if self.anchoring else steps) + 0 * outcome)
+        # Normalising would undo a floor on the outcomes' deviation, so the floor's damping comes after it.
+        std = rewards_of(rollouts).std(correction=0).item()
+        damping = std / self.min_std if EPSILON <= std < self.min_std else 1.0
         scaled = zip(rollouts, normalise(credits, self.normalisation), strict=True)
-        return [each.split([len(step.ids) for step in rollout.steps]) for rollout, each in scaled]
+        return [(damping * each).split([len(step.ids) for step in rollout.steps]) for rollout, each in scaled]
 
     def _trace(self, rollout: Trajectory, evidence: Tensor, track: Tensor) -> None:
         sizes = [len(step.ids) for step in rollout.steps]

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from trainers.algorithms.base import Algorithm, on_every_step, rewards_of
+from trainers.algorithms.base import PolicyGradient, on_every_step, rewards_of
 from trainers.algorithms.grpo import centred
 from trainers.records import Trajectory
 
 
 @dataclass
-class Rloo(Algorithm):
+class Rloo(PolicyGradient):
     """RLOO's settings."""
 
     def advantages(self, rollouts: list[Trajectory]) -> list[list[float]]:

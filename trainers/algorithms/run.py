@@ -28,6 +28,7 @@ class Run:
     update: int = 1  # the one in progress
     metrics: dict[str, float] = field(default_factory=dict)  # added to the update's row
     traces: dict[int, dict[str, Tensor]] = field(default_factory=dict)  # by `id(step)`
+    source: str = ""  # where the starting model is, if not at `config.model`
 
     def trace(self, step: Step, **values: Tensor) -> None:
         """Keep values, one for each of the step's tokens, for the report to show beside its advantage."""

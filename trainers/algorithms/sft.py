@@ -17,7 +17,8 @@ from trainers.demonstrations import USUAL_BLOCKS, Demonstrator
 from trainers.encoding import Block
 from trainers.environments import env_attribute
 from trainers.records import Group, Task, Trajectory
-from trainers.settings import Share
+from trainers.settings import CountOrZero, Share
+from trainers.tasks import in_epochs, training_tasks
 
 
 @dataclass
@@ -30,6 +31,8 @@ class Sft(Algorithm):
     """A file from wrappers.Record, whose successful episodes are imitated in place of the expert."""
     chats: str = ""
     """A file of conversations, as from `agentgym export`, to imitate in place of the expert."""
+    demonstrations: CountOrZero = 0
+    """A budget: the expert plays this many tasks, which are then gone through again. 0 sets no limit."""
     noise: Share = 0.0
     """Share of the expert's steps replaced by a mistake, which is not learnt, so that recovery is."""
     blocks: Share = 0.0
@@ -46,6 +49,8 @@ class Sft(Algorithm):
         super().start(run)
         if self.blocks and not self.block_kinds:
             raise InputError("algorithm.blocks needs at least one kind in algorithm.block_kinds.")
+        if self.demonstrations and (self.chats or self.episodes):
+            raise InputError("algorithm.demonstrations limits the expert, so it cannot go with a file.")
         if self.chats:
             self._start_on_chats()
         elif not self.episodes:
@@ -61,6 +66,9 @@ class Sft(Algorithm):
     def choose_tasks(self, fresh: list[Task]) -> list[Task]:
         if self.chats:
             return self._lessons.tasks(self.run.config.seed, (self.run.update - 1) * len(fresh), len(fresh))
+        if self.demonstrations:
+            start = (self.run.update - 1) * len(fresh)
+            return in_epochs(self._budget, self.run.config.seed, range(start, start + len(fresh)))
         if not self.episodes:
             return fresh
         recorded = list(self._recordings)
@@ -88,6 +96,11 @@ class Sft(Algorithm):
         self.run.say(f"{len(lessons)} conversations, which this run goes through {passes:.3g} times.")
         if lessons.left_out:
             self.run.say(f"Note: {lessons.left_out} more are failures or have no reply to learn.")
+
+    @cached_property
+    def _budget(self) -> list[Task]:
+        """A task and its seed fix a demonstration, mistakes and blocks included."""
+        return training_tasks(self.run.env, self.run.config.seed, 0, self.demonstrations)
 
     @cached_property
     def _lessons(self) -> Lessons:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from trainers.algorithms.base import EPSILON, Algorithm, rewards_of
+from trainers.algorithms.base import EPSILON, PolicyGradient, rewards_of
 from trainers.algorithms.grpo import group_advantages
 from trainers.algorithms.run import Run, from_other_tasks
 from trainers.encoding import Block
@@ -46,7 +46,7 @@ def shaped_advantages(
 
 
 @dataclass
-class StepOpsd(Algorithm):
+class StepOpsd(PolicyGradient):
     """StepOPSD's settings."""
 
     mix: Share = 0.2
@@ -85,7 +85,9 @@ class StepOpsd(Algorithm):
         mix = self.run.metrics["lambda"] = self.mix_at(self.run.update)
         groups = [group for group in groups if group.survivors]
         rollouts = [each for group in groups for each in group.survivors]
-        plain = torch.cat([group_advantages(rewards_of(group.survivors)) for group in groups])
+        plain = torch.cat(
+            [group_advantages(rewards_of(group.survivors), min_std=self.min_std) for group in groups]
+        )
         blocks = self._blocks(groups) if mix else [""] * len(rollouts)
         # A rollout with no advantage has nothing to rescale.
         taught = list(compress(zip(rollouts, blocks, strict=True), plain))

@@ -20,6 +20,7 @@ _COMMANDS = {
     "eval": ("evaluate", "score a model, an endpoint or a function, on tasks or a suite"),
     "sweep": ("sweep", "train and evaluate several methods on several seeds"),
     "compare": ("compare", "set evaluations, runs or a sweep's methods against one another"),
+    "audit": ("audit", "measure each method's credit against the true advantage of each step"),
     "export": ("export", "write episodes as chat JSON Lines"),
     "report": ("report", "write an HTML page on runs: curves, and each token's credit"),
     "doctor": ("doctor", "check the installation, and what Minecraft needs"),

@@ -14,7 +14,7 @@ def main(argv: list[str]) -> None:
         "agentgym report", description="One HTML page with learning curves, and each token's credit."
     )
     add = parser.add_argument
-    add("folders", nargs="+", metavar="DIR", help="a run's folder, or a folder of runs such as a sweep's")
+    add("folders", nargs="+", metavar="DIR", help="a run's folder, a folder of runs, or an audit's file")
     add("--out", required=True, metavar="FILE.html", help="where the page goes")
     add("--overwrite", action="store_true", help="replace that file if it exists")
     add("--title", default="", help="by default, the folder's name")

@@ -1,6 +1,9 @@
 """`agentgym train`."""
 
 import argparse
+import os
+import shlex
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +12,10 @@ import tyro
 from agentgym.errors import InputError, require
 from trainers.algorithms import ALGORITHMS
 from trainers.cli.arguments import given_flags, parse_pair, take_env_args, wants_help
+from trainers.display import Display
 from trainers.settings import merge
 
+_REPORT_GROUPS = 12
 _USAGE = f"""agentgym train ALGORITHM --env ID --model NAME_OR_DIR --out DIR
 
 ALGORITHM is {", ".join(ALGORITHMS)} or module:Class. Besides the flags below:
@@ -22,6 +27,8 @@ ALGORITHM is {", ".join(ALGORITHMS)} or module:Class. Besides the flags below:
 --env-arg KEY=VALUE: an argument for the environment.
 
 --resume: go on from the last checkpoint in DIR, with its settings.
+
+--report: at the end, write DIR/report.html.
 
 If the file has [[stages]], ALGORITHM is for those that name none, and flags apply to every stage.
 
@@ -38,7 +45,8 @@ def main(argv: list[str]) -> None:
     for flag in ("--env", "--model", "--config", "--out", "--from-stage", "--until-stage"):
         parser.add_argument(flag)
     parser.add_argument("--stage", action="extend", nargs="+", default=[])
-    parser.add_argument("--resume", action="store_true")
+    for flag in ("--resume", "--report"):
+        parser.add_argument(flag, action="store_true")
     named = bool(argv) and not argv[0].startswith("-")
     first, flags = parser.parse_known_args(argv[named:])
     helping = wants_help(flags)
@@ -74,6 +82,20 @@ def main(argv: list[str]) -> None:
     from trainers.training import train
 
     train(config, first.out, resume=first.resume, until_stage=first.until_stage)
+    if os.environ.get("RANK", "0") == "0":
+        _show_report(Path(first.out).expanduser(), first.report)
+
+
+def _show_report(run: Path, write: bool) -> None:
+    page = run / "report.html"
+    with closing(Display()) as display:
+        if not write:
+            command = shlex.join(["agentgym", "report", str(run), "--out", str(page)])
+            return display.say(f"For curves and each token's credit: {command}")
+        from trainers.report.building import write_report
+
+        write_report(run, out=page, groups=_REPORT_GROUPS, on_progress=display.episodes)
+        display.say(f"Open the report in a browser: {page.absolute().as_uri()}")
 
 
 def _stage_setting(pair: str) -> dict[str, Any]:

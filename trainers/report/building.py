@@ -8,6 +8,7 @@ from typing import Any
 import agentgym
 from agentgym.errors import InputError, require
 from agentgym.files import write_atomic
+from trainers.audit.files import read_summary
 from trainers.report import census, curves, page, scores
 from trainers.report.census import Entry, Outcome
 from trainers.report.choosing import choose
@@ -33,12 +34,16 @@ def write_report(
 ) -> list[str]:
     """Write one HTML page on the runs in and under `folders`, and return its notes on what was left out.
 
+    A file among them is an audit's result, which is drawn too.
     The browser holds at most `groups` groups and `megabytes`, from these `updates` and from tasks whose
     ids contain `task`. `model` gives the passes of OPPO and StepOPSD: auto, nearest, none, or a model.
     """
     if groups < 0 or not megabytes > 0:
         raise InputError("--groups must be 0 or more, and --megabytes above 0.")
-    methods = by_method(find_runs(folders))
+    paths = [Path(each).expanduser() for each in folders]
+    files, others = [each for each in paths if each.is_file()], [each for each in paths if not each.is_file()]
+    audits = list(map(read_summary, files))
+    methods = by_method(find_runs(others)) if others or not files else {}
     runs = [run for members in methods.values() for run in members]
     notes: list[str] = []
     width = curves.updates_per_point(runs)
@@ -66,13 +71,17 @@ def write_report(
         "episodes": sum(each.episodes for each in stored),
         "groups": listing,
         "coverage": coverage,
+        "audits": audits,
         "notes": notes,
     }
-    title = title or (
-        runs[0].name if len(runs) == 1 else Path(os.path.commonpath([r.folder.path for r in runs])).name
-    )
-    write_atomic(Path(out).expanduser(), page.render(title or "Runs", overview, contents))
-    return [coverage, *notes]
+    write_atomic(Path(out).expanduser(), page.render(title or _title(runs), overview, contents))
+    return [coverage, *notes] if runs else notes
+
+
+def _title(runs: list[StoredRun]) -> str:
+    if len(runs) < 2:
+        return runs[0].name if runs else "Audit"
+    return Path(os.path.commonpath([run.folder.path for run in runs])).name or "Runs"
 
 
 def _method(name: str, runs: list[StoredRun], width: int) -> dict[str, Any]:

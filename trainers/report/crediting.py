@@ -24,6 +24,8 @@ GroupCredit = list[list[StepCredit | None]]
 
 # StepOPSD's lambda would otherwise be 0, and the method GRPO, for the last two thirds of a run.
 _FOR_ANOTHER_METHODS_RUN: dict[str, dict[str, Any]] = {"stepopsd": {"decay_share": 0.0}}
+# PPO's credit needs its critic, and GSPO's is GRPO's.
+_NOT_RECOMPUTED = ("sft", "ppo", "gspo")
 # Hints choose tasks, and could cost a model or a server.
 _ALWAYS: dict[str, dict[str, Any]] = {"avatar": {"hints": "none", "hint_url": ""}}
 
@@ -62,7 +64,7 @@ class Crediting:
 
     def methods(self, group: Group, update: int, recorded: GroupCredit | None) -> list[MethodCredit]:
         """The run's own method first. Demonstrations have no other."""
-        others = [name for name in ALGORITHMS if name != "sft"] if self._own != "sft" else []
+        others = [name for name in ALGORITHMS if name not in _NOT_RECOMPUTED] if self._own != "sft" else []
         methods = []
         for name in dict.fromkeys([self._own, *others]):
             summary = ALGORITHMS[name].summary if name in ALGORITHMS else ""

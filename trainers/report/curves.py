@@ -20,13 +20,14 @@ _THE_DEMONSTRATORS = (
     "reward",
     "episode_steps",
     "reply_tokens",
+    "cut_share",
     "invalid_share",
     "flat_groups",
 )
 
 
 def updates_per_point(runs: list[StoredRun]) -> int:
-    return max(1, *(math.ceil(len(run.metrics) / MOST_POINTS) for run in runs))
+    return max([1, *(math.ceil(len(run.metrics) / MOST_POINTS) for run in runs)])
 
 
 def training_curves(run: StoredRun, width: int) -> Columns:

@@ -11,7 +11,8 @@ from jinja2.utils import htmlsafe_json_dumps
 from trainers.presets import assets_folder
 from trainers.terminal import visible
 
-_SCRIPTS = ("dom", "chart", "overview", "credit", "credit_maps", "media", "steps", "browser", "main")
+_SCRIPTS = ("dom", "chart", "overview", "audit", "credit", "credit_maps", "media", "steps", "browser", "main")
+_RUN_PAGES = ("overview", "trajectories", "diagnostics", "settings")
 
 
 def as_json(value: Any) -> str:
@@ -32,6 +33,7 @@ def render(title: str, overview: dict[str, Any], groups: list[str]) -> str:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         overview=as_json(overview),
         groups=groups,
+        pages=[*(_RUN_PAGES if overview["methods"] else ()), *(["audit"] if overview["audits"] else ())],
     )
 
 

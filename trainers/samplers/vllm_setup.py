@@ -1,6 +1,5 @@
 """Starting a vLLM sampler, for training or evaluation."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentgym.errors import InputError
@@ -23,8 +22,11 @@ def open_vllm(
     from trainers.samplers.vllm_server import ServerEngine
 
     location = models.locate(source)
-    if (Path(location) / "adapter_config.json").is_file():
-        raise InputError(f"vLLM needs whole weights, and {source} is an adapter. Use its run's model folder.")
+    if models.base_of(source):
+        raise InputError(
+            f"vLLM needs whole weights, and {source} is an adapter or a checkpoint. "
+            "Use its run's model folder."
+        )
     architecture, tokenizer, stop_ids, vision = models.describe(location, config.vision)
     model = VllmModel(location, architecture, tokenizer, vision)
     if vision and config.lora.rank and not config.vision.frozen:

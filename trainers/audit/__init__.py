@@ -1,0 +1,1 @@
+"""Measuring each method's credit against the true advantage of each step."""

@@ -1,0 +1,59 @@
+"""The true advantage of a step, Q(s, a) - V(s), estimated by playing on from copies of its state."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from agentgym.errors import EnvError
+from trainers.agents import ModelAgent
+from trainers.audit.settings import AuditSettings
+from trainers.audit.states import State
+from trainers.collector import Collector, Episode, OnRound
+from trainers.records import Step, Trajectory
+
+
+def true_advantages(
+    episodes: Sequence[Sequence[State]],
+    collector: Collector,
+    agent: ModelAgent,
+    settings: AuditSettings,
+    on_round: OnRound,
+) -> np.ndarray:
+    """[steps, branches]: for each state of each episode, estimates that are independent of one another.
+
+    Where chance has no part in any step, Q is the reward plus the next state's V, which halves the work.
+    """
+    states = [state for episode in episodes for state in episode]
+    by_chance = not all(state.repeats(f"{number}") for number, state in enumerate(states))
+    starts = list(product((False, True) if by_chance else (False,), states, range(settings.branches)))
+    played: list[Trajectory] = []
+
+    def start(number: int) -> Episode:
+        takes_the_step, state, _ = starts[number]
+        episode = state.branch(f"{state.rollout.task.seed}/{number}")
+        if takes_the_step:
+            collector.advance(episode, replace(state.step), agent.encoder)
+        played.append(episode.trajectory)
+        return episode
+
+    collector.play_on(agent, map(start, range(len(starts))), len(starts), on_round)
+    if errors := [each.error for each in played if each.error]:
+        raise EnvError(f"{len(errors)} of {len(played)} branches ended in an error. The first: {errors[0]}")
+    returns = [
+        _discounted(each.steps[len(state.episode.trajectory.steps) :], settings.gamma)
+        for (_, state, _), each in zip(starts, played, strict=True)
+    ]
+    values, *action_values = np.reshape(returns, (-1, len(states), settings.branches))
+    if action_values:
+        return action_values[0] - values
+    following = np.roll(values, -1, axis=0)
+    following[np.cumsum(list(map(len, episodes))) - 1] = 0
+    rewards = np.array([_discounted([state.step], settings.gamma) for state in states])
+    return rewards[:, None] + settings.gamma * following - values
+
+
+def _discounted(steps: Sequence[Step], gamma: float) -> float:
+    """Of the environment's own reward. Penalties are a means of training, not what is wanted."""
+    return sum(gamma**delay * (step.reward + step.penalty) for delay, step in enumerate(steps))

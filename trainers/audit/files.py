@@ -1,0 +1,54 @@
+"""An audit's file, and its figures as the rows of a table. Imports no torch."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from agentgym.errors import InputError
+from agentgym.files import read_text
+from agentgym.formats import check_format
+
+AUDIT_FORMAT = 1
+COLUMNS = ("all steps", "shuffled", "within episodes")
+
+Cell = list[float] | None  # a correlation and the ends of its interval
+
+
+def rows(result: dict[str, Any]) -> list[tuple[str, list[Cell]]]:
+    """Each method, each control with another task's blocks, and the ceiling, by `COLUMNS`."""
+    ceiling = {"correlation": result["ceiling"], "ci95": result["ceiling_ci95"]}
+    table = []
+    for name, method in result["methods"].items():
+        for label, each in ((name, method), (f"{name}, shuffled blocks", method.get("shuffled_blocks"))):
+            if each:
+                table.append((label, list(map(_cell, (each, each["shuffled"], each["within_episodes"])))))
+    return [*table, ("ceiling", [_cell(ceiling), None, _cell(result["ceiling_within_episodes"])])]
+
+
+def read_summary(path: Path) -> dict[str, Any]:
+    """What a report shows of the audit in this file."""
+    text = read_text(path)
+    try:
+        result = json.loads(text)
+        table = rows(result)
+        check_format(path, result["format"], AUDIT_FORMAT)
+        return {
+            **{name: str(result[name]) for name in ("env", "model")},
+            "episodes": int(result["episodes"]),
+            "steps": len(result["steps"]),
+            "branches": int(result["settings"]["branches"]),
+            "skipped": list(result["skipped"].items()),
+            "columns": COLUMNS,
+            "rows": table,
+        }
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is a file, and neither a run's folder nor an audit's result.") from error
+
+
+def _cell(estimate: dict[str, Any]) -> Cell:
+    if estimate["correlation"] is None:
+        return None
+    low, high = estimate["ci95"]
+    return [float(estimate["correlation"]), float(low), float(high)]

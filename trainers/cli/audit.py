@@ -1,0 +1,70 @@
+"""`agentgym audit`."""
+
+import argparse
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import tyro
+from rich.table import Table
+
+from agentgym.errors import InputError, require
+from trainers.audit.files import COLUMNS, rows
+from trainers.audit.settings import AuditSettings
+from trainers.cli.arguments import take_env_args, wants_help
+from trainers.display import Display
+from trainers.out_files import check_writable
+from trainers.terminal import visible
+
+_USAGE = """agentgym audit --env ID --model NAME_OR_DIR --out FILE.json
+
+Episodes are played as `agentgym train` would play them. Besides the flags below:
+
+--config FILE_OR_PRESET: training's settings, such as a run's config.toml.
+
+--env-arg KEY=VALUE: an argument for the environment.
+
+--seed N: chooses the tasks.
+
+--overwrite: replace the file if it exists."""
+
+
+def main(argv: list[str]) -> None:
+    env_args, argv = take_env_args(argv)
+    parser = argparse.ArgumentParser("agentgym audit", add_help=False, allow_abbrev=False)
+    for flag in ("--env", "--model", "--config", "--out"):
+        parser.add_argument(flag)
+    parser.add_argument("--seed", type=int)
+    parser.add_argument("--overwrite", action="store_true")
+    first, flags = parser.parse_known_args(argv)
+    if not (wants_help(flags) or first.out):
+        raise InputError(f"Usage: {_USAGE.splitlines()[0]}")
+    plan = tyro.cli(AuditSettings, args=flags, prog="agentgym audit", description=_USAGE)
+    out = Path(first.out).expanduser()
+    check_writable(out, first.overwrite)
+
+    for module in ("torch", "transformers"):
+        require(module, "train")
+    from trainers.audit.auditing import audit_credit
+
+    chosen = {key: getattr(first, key) for key in ("env", "model", "seed") if getattr(first, key) is not None}
+    with closing(Display()) as display:
+        settings = {**asdict(plan), **chosen, "env_args": env_args}
+        _show(display, audit_credit(first.config, out=out, on_progress=display.episodes, **settings))
+        display.say(f"Written to {out}. To draw it: agentgym report {out} --out {out.with_suffix('.html')}")
+
+
+def _show(display: Display, result: dict[str, Any]) -> None:
+    display.say(
+        f"Correlation of credit with the true advantage, over {len(result['steps']):,} steps of "
+        f"{result['episodes']} episodes, with 95% intervals:"
+    )
+    table = Table("method", *COLUMNS, box=None, pad_edge=False)
+    for name, cells in rows(result):
+        table.add_row(
+            visible(name), *("{:.2f} ({:.2f} to {:.2f})".format(*c) if c else "none" for c in cells)
+        )
+    display.console.print(table)
+    for name, why in result["skipped"].items():
+        display.say(f"Note: {name} is left out. {why}")
