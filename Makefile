@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 RUN ?= runs/quickstart-$(shell date +%Y%m%d-%H%M%S)
 BIN := .venv/bin
 
-.PHONY: install quickstart test lint test-reference test-minestudio test-minecraft test-cluster test-report test-install test-install-bare test-vllm test-gpu bench-gpu nano
+.PHONY: install quickstart test lint test-reference test-minestudio test-minecraft test-cluster test-report test-install test-install-bare test-vllm test-gpu bench-gpu nano nano-200
 
 install: .venv/installed
 
@@ -40,7 +40,7 @@ endif
 	touch $@
 
 quickstart: install
-	$(BIN)/agentgym train grow --config quickstart --out $(RUN)
+	$(BIN)/agentgym train grow --config quickstart --report --out $(RUN)
 
 # Test processes share the cores, and torch's threads would only fight over them.
 test: install
@@ -94,3 +94,7 @@ bench-gpu: $(if $(GPU_PYTHON),,install)
 nano: install
 	$(BIN)/agentgym train sft --config nano --out runs/nano --resume
 	cp runs/nano/model/* assets/nano/
+
+nano-200: install
+	$(BIN)/agentgym train sft --config nano-200 --out runs/nano-200 --resume
+	cp runs/nano-200/best/* assets/nano-200/

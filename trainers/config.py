@@ -63,7 +63,7 @@ class TrainConfig(Section):
     env: str
     """A registered id, or module:factory."""
     model: str
-    """nano, nano-300, scratch, a model's or a checkpoint's folder, or a name on the Hugging Face hub."""
+    """nano, nano-200, scratch, a model's or a checkpoint's folder, or a name on the Hugging Face hub."""
     algorithm: Annotated[Algorithm, SkipValidation]
     env_args: Suppress[dict[str, Any]] = field(default_factory=dict)
     updates: Count = 150

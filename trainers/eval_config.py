@@ -67,7 +67,7 @@ class EvalConfig(Section):
     env: str
     """A registered id, or module:factory."""
     model: str | None = None
-    """nano, nano-300, the folder of a model, adapter or checkpoint, or a name on the hub or --base-url."""
+    """nano, nano-200, the folder of a model, adapter or checkpoint, or a name on the hub or --base-url."""
     agent: str | None = None
     """In place of a model: expert, random, or a function or class as module:name."""
     base_url: str | None = None

@@ -11,7 +11,7 @@ from trainers.presets import CONFIG_FORMAT, assets_folder, load_settings
 from trainers.settings import ChatSettings, SamplingSettings, VisionSettings, validate
 
 FILE_NAME = "agentgym.toml"
-SHIPPED = ("nano", "nano-300")
+SHIPPED = ("nano", "nano-200")
 
 _OWN_TEMPLATE = "template.toml"
 _BLOCK_WORLDS = ("agentgym/VoxelCraft-v0", "agentgym/Minecraft-v0")
@@ -45,9 +45,8 @@ def read(model: str) -> dict[str, Any]:
     path = Path(model_location(model)) / FILE_NAME
     if is_checkpoint(path.parent):
         run = run_settings(path.parent)
-        sections = {"chat": ChatSettings, "sampling": SamplingSettings, "vision": VisionSettings}
-        chat, sampling, vision = (validate(kind, run.get(name, {})) for name, kind in sections.items())
-        return inherited(run["model"], chat, sampling, vision)
+        chat, sampling = validate(ChatSettings, run["chat"]), validate(SamplingSettings, run["sampling"])
+        return inherited(run["model"], chat, sampling, validate(VisionSettings, run.get("vision", {})))
     settings = load_settings(path) if path.is_file() else {}
     if settings.get("chat", {}).get("template") == _OWN_TEMPLATE:
         settings["chat"]["template"] = str(path.with_name(_OWN_TEMPLATE))

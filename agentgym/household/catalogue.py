@@ -118,6 +118,12 @@ TREATMENTS = {
     "cool": ("coolable", "fridge"),
 }
 
+# Names that no command treats specially: those of items, and of furniture that is not a tool.
+INTERCHANGEABLE = (
+    tuple(sorted({item for piece in FURNITURE.values() for item in piece.holds})),
+    tuple(sorted(FURNITURE.keys() - {tool for _, tool in TREATMENTS.values()})),
+)
+
 
 @dataclass(frozen=True)
 class Room:

@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from agentgym.errors import InputError, unknown
+from agentgym.household.catalogue import INTERCHANGEABLE
 from agentgym.household.engine import Engine, FastEngine
 from agentgym.household.game import Game
 from agentgym.household.generator import SPLITS, generate
@@ -24,6 +25,7 @@ class HouseholdEnv(RoomEnv):
         **RoomEnv.metadata,
         "splits": GENERATED_SPLITS,
         "endless": True,
+        "interchangeable": INTERCHANGEABLE,
         "description": "Generated household tasks in ALFWorld's language; needs no download",
     }
 

@@ -1,8 +1,10 @@
 """What a run measures about its own health, and the advice that follows."""
 
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
+import tomli_w
 import torch
 from trainer_kit import (
     COIN,
@@ -16,11 +18,15 @@ from trainer_kit import (
     tiny_policy,
 )
 
-from trainers import advice, train
+from trainers import advice, compare, train
+from trainers.agents import ScriptedAgent
+from trainers.cli.main import main
+from trainers.collector import Collector, make_chat
 from trainers.learner import Learner
 from trainers.optimizer import learning_rate
 from trainers.packing import Sample
-from trainers.settings import LearnerSettings
+from trainers.records import Task
+from trainers.settings import ChatSettings, LearnerSettings
 
 
 def samples_of(groups):
@@ -93,10 +99,10 @@ def test_weights_that_do_not_move(ladder, tmp_path, capsys):
 
 def test_a_gradient_that_is_only_noise(tmp_path, capsys):
     settings = {"env": "coin_envs:Lottery", "model": "nano", "updates": 20, "rollout": {"tasks": 2}}
-    (warning,) = warnings_of(
-        capsys, tmp_path, settings, {"sampling": {"temperature": 9.0, "max_new_tokens": 2}, "env_args": {}}
-    )[-1:]
-    assert "Raise rollout.tasks" in warning
+    warnings = warnings_of(
+        capsys, tmp_path, settings, {"sampling": {"temperature": 9.0, "max_new_tokens": 2}}
+    )
+    assert "Raise rollout.tasks" in warnings[-1]
 
 
 def test_replies_cut_at_the_limit(tmp_path, capsys):
@@ -110,6 +116,29 @@ def test_a_collapse_is_not_blamed_on_the_start_or_on_the_token_limit(tmp_path, c
     settings = {"env": HOUSEHOLD, "model": "nano", "updates": 5, "rollout": {"tasks": 4, "max_steps": 8}}
     warnings = warnings_of(capsys, tmp_path, settings, {"learner": {"lr": 0.1}})
     assert warnings and all("Lower learner.lr" in each for each in warnings)
+
+
+def test_patience_cuts_a_rollout_at_that_many_wasted_steps_in_a_row():
+    commands = ["x", "x", "look", "x", "x", "x", "look"]
+    agent = ScriptedAgent(lambda episode: commands[len(episode.trajectory.steps)])
+    with closing(Collector(lambda: make_chat(HOUSEHOLD, {}, ChatSettings()), 1, 7, patience=3)) as collector:
+        (rollout,) = collector.collect(agent, [Task("train/0", 0)])[0].trajectories
+    assert (len(rollout.steps), rollout.ending) == (6, "max_steps")
+
+
+def test_a_run_ends_with_its_gain_and_its_report(ladder, tmp_path, capsys):
+    settings = {**ladder, "updates": 4, "eval": {"episodes": 64}, "learner": {"lr": 2e-2}}
+    (tmp_path / "settings.toml").write_text(tomli_w.dumps(settings))
+    run = tmp_path / "run"
+    assert (
+        main(["train", "grow", "--config", str(tmp_path / "settings.toml"), "--report", "--out", str(run)])
+        == 0
+    )
+    (change,) = compare(run / "evals/000000.json", run / "evals/000004.json").rows[1].differences
+    said = capsys.readouterr().out
+    points = [100 * each for each in change.estimate]
+    assert points[1] > 0 and "Gain: {:+.1f} points (95% interval {:+.1f} to {:+.1f}".format(*points) in said
+    assert (run / "report.html").as_uri() in said and (run / "report.html").is_file()
 
 
 def test_a_slow_collapse_is_told_from_the_luck_of_the_tasks():

@@ -1,13 +1,23 @@
+import random
+import re
 import runpy
+from collections import Counter
 from pathlib import Path
 
+import gymnasium as gym
+import pytest
 import torch
-from trainer_kit import HOUSEHOLD, tokenizer
+from trainer_kit import COIN, HOUSEHOLD, roll_out, small_config, steps_of, tokenizer
 
-from trainers import evaluate, resolve, resolve_eval
+from agentgym import InputError
+from trainers import evaluate, read_groups, resolve, resolve_eval, train
 from trainers.model_settings import model_location
+from trainers.models import load_policy
 from trainers.optimizer import orthogonalise
+from trainers.packing import Sample, pack
+from trainers.renaming import name_tokens, renamed
 from trainers.scratch_weights import new_model
+from trainers.settings import HardwareSettings
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -18,8 +28,57 @@ def test_nano_is_small_and_its_recipe_sees_generated_games_only():
     assert (recipe.env, recipe.model, recipe.env_args) == (HOUSEHOLD, "scratch", {})
 
 
-def test_nano_plays_held_out_games():
-    assert evaluate(resolve_eval(env=HOUSEHOLD, model="nano", limit=40))["success_rate"] > 0.6
+@pytest.mark.parametrize(("model", "least"), [("nano", 0.6), ("nano-200", 0.5)])
+def test_a_shipped_policy_plays_held_out_games(model, least):
+    assert evaluate(resolve_eval(env=HOUSEHOLD, model=model, limit=40))["success_rate"] > least
+
+
+def test_nano_200_has_its_stated_budget_and_is_chosen_on_validation_games():
+    recipe = resolve("sft", "nano-200")
+    assert (recipe.env, recipe.model, recipe.algorithm.demonstrations) == (HOUSEHOLD, "scratch", 200)
+    assert recipe.save.keep_best and not recipe.eval.split
+
+
+def test_a_budget_of_demonstrations_is_gone_through_again_unchanged(tmp_path):
+    options = {"demonstrations": 3, "noise": 0.3, "blocks": 0.5}
+    settings = {
+        "env": HOUSEHOLD,
+        "model": "nano",
+        "updates": 6,
+        "rollout": {"tasks": 2},
+        "algorithm": options,
+    }
+    train(small_config("sft", settings, {"save": {"trajectories_every": 1}}), tmp_path, quiet=True)
+    groups = [group for path in tmp_path.glob("trajectories/*") for group in read_groups(path)]
+    seen = Counter(tuple(step.context + step.ids for step in steps_of([group])) for group in groups)
+    assert list(seen.values()) == [4, 4, 4]
+
+
+def test_a_renamed_demonstration_is_the_same_game_under_other_names():
+    policy = load_policy("nano", HardwareSettings(device="cpu"))
+    (group,) = roll_out(policy, tasks=1, group_size=1, steps=12, max_new_tokens=16)
+    kinds = gym.make(HOUSEHOLD).metadata["interchangeable"]
+    original = group.trajectories[0]
+    changed = renamed(original, name_tokens(kinds, policy.tokenizer), random.Random(0))
+    texts = (
+        policy.tokenizer.decode(step.context + step.ids)
+        for each in (original, changed)
+        for step in each.steps[-1:]
+    )
+    pairs = set(zip(*(re.findall(r"[a-z]+|[^a-z]", text) for text in texts), strict=True))
+    assert len(pairs) == len(dict(pairs)) == len({new for _, new in pairs})
+    swapped = [set(pair) for pair in pairs if pair[0] != pair[1]]
+    assert len(swapped) > 5 and all(any(pair <= set(kind) for kind in kinds) for pair in swapped)
+    assert len(pack([Sample(step, 1.0, 1.0) for step in changed.steps])) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"rename": 0.5}, "interchangeable"), ({"demonstrations": 2, "episodes": "a"}, "a file")],
+)
+def test_settings_that_a_cold_start_cannot_honour_are_refused(options, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        train(small_config("sft", {"env": COIN, "model": "nano", "algorithm": options}), tmp_path)
 
 
 def test_nano_reads_each_kind_of_block():

@@ -18,9 +18,9 @@ from report_kit import (
     report_on,
     small_run,
 )
-from trainer_kit import metrics_of
+from trainer_kit import coin_tosser, metrics_of
 
-from trainers import read_groups
+from trainers import audit_credit, read_groups, write_report
 
 pytestmark = pytest.mark.browser
 playwright = pytest.importorskip("playwright.sync_api")
@@ -229,3 +229,24 @@ def test_no_page_is_wider_than_a_phone_in_light_or_dark(visit, report):
         for place in PAGES:
             expect(visit(report[0], place).locator("html")).to_have_js_property("scrollWidth", 360)
     assert len(grounds) == 2
+
+
+def test_an_audit_is_drawn_alone_or_beside_runs(visit, runs, tmp_path):
+    playing = {"chat": {"template": "compact", "history": "none"}, "sampling": {"constrained": True}}
+    file, model = tmp_path / "audit.json", coin_tosser(tmp_path / "model")
+    result = audit_credit(
+        env="ladder_envs:Ladder", model=model, methods=("grpo", "gigpo"), tasks=8, out=file, **playing
+    )
+    result["methods"][MARKUP] = result["methods"].pop("gigpo")
+    file.write_text(json.dumps(result))
+    for name, sources, tabs in (("alone", [file], 1), ("beside", [runs, file], 5)):
+        write_report(*sources, out=tmp_path / f"{name}.html", groups=0)
+        page = visit(tmp_path / f"{name}.html", "audit")
+        expect(page.locator("nav a")).to_have_count(tabs)
+        grpo, marked, ceiling = page.locator("tbody tr").all()
+        expect(grpo.locator("td").first).to_contain_text(f"{result['methods']['grpo']['correlation']:.2f}")
+        expect(grpo.locator("td").last).to_have_text("none")
+        expect(marked.locator("th")).to_have_text(MARKUP_AS_SHOWN)
+        widths = [row.locator(".bar").first.bounding_box()["width"] for row in (grpo, ceiling)]
+        expected = result["methods"]["grpo"]["correlation"] / result["ceiling"]
+        assert widths[0] / widths[1] == pytest.approx(expected, abs=0.02)

@@ -16,7 +16,9 @@ from trainers.collector import Agent
 from trainers.demonstrations import USUAL_BLOCKS, Demonstrator
 from trainers.encoding import Block
 from trainers.environments import env_attribute
+from trainers.packing import Sample
 from trainers.records import Group, Task, Trajectory
+from trainers.renaming import name_tokens, renamed
 from trainers.settings import CountOrZero, Share
 from trainers.tasks import in_epochs, training_tasks
 
@@ -31,14 +33,16 @@ class Sft(Algorithm):
     """A file from wrappers.Record, whose successful episodes are imitated in place of the expert."""
     chats: str = ""
     """A file of conversations, as from `agentgym export`, to imitate in place of the expert."""
-    demonstrations: CountOrZero = 0
-    """A budget: the expert plays this many tasks, which are then gone through again. 0 sets no limit."""
     noise: Share = 0.0
     """Share of the expert's steps replaced by a mistake, which is not learnt, so that recovery is."""
     blocks: Share = 0.0
     """Share of episodes in which the expert is shown, and follows, a hindsight, answer or hint block."""
     block_kinds: tuple[Block, ...] = USUAL_BLOCKS
     """What such a block is drawn from. A kind that is listed twice is shown twice as often."""
+    demonstrations: CountOrZero = 0
+    """A budget: the expert plays this many tasks, which are then gone through again. 0 sets no limit."""
+    rename: Share = 0.0
+    """Share of episodes in which the names of things are swapped at random, anew on each pass."""
 
     compares_rollouts: ClassVar[bool] = False
 
@@ -51,12 +55,26 @@ class Sft(Algorithm):
             raise InputError("algorithm.blocks needs at least one kind in algorithm.block_kinds.")
         if self.demonstrations and (self.chats or self.episodes):
             raise InputError("algorithm.demonstrations limits the expert, so it cannot go with a file.")
+        if self.rename:
+            names = run.env.metadata.get("interchangeable", ())
+            self._names = name_tokens(names, run.scorer.policy.tokenizer)
         if self.chats:
             self._start_on_chats()
         elif not self.episodes:
             env_attribute(run.env, "expert_action", "The expert")
         elif self._recordings and (self.noise or self.blocks):
             raise InputError("algorithm.noise and algorithm.blocks need the expert, not algorithm.episodes.")
+
+    def samples(self, groups: list[Group]) -> list[Sample]:
+        if not self.rename:
+            return super().samples(groups)
+        rng = self.run.rng("rename")
+        rollouts = [
+            renamed(each, self._names, rng) if rng.random() < self.rename else each
+            for group in groups
+            for each in group.survivors
+        ]
+        return self.weigh(rollouts, self.advantages(rollouts))
 
     def agent(self, policy: ModelAgent) -> Agent:
         if not self.episodes:
