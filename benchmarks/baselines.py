@@ -17,15 +17,16 @@ from trainers.comparison.comparing import Row
 from trainers.comparison.results import read_training
 
 NAMES = {
-    "cold-start": "cold start (nano)",
+    "cold-start": "cold start (nano-200)",
     "grpo": "GRPO",
     "gigpo": "GiGPO",
+    "hgpo": "HGPO",
+    "g2po": "G2PO",
+    "ppo": "PPO",
     "grow": "GROW",
     "stepopsd": "StepOPSD",
     "oppo": "OPPO",
     "avatar": "AVATAR",
-    "grow-adapted": "GROW, adapted",
-    "oppo-adapted": "OPPO, adapted",
 }
 SPLITS = ("valid_seen", "valid_unseen")
 REFERENCES = ("cold-start", "grpo")

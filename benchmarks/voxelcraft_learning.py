@@ -1,6 +1,6 @@
-"""A small vision-language model on VoxelCraft: a cold start, then GROW, GRPO and more imitation.
+"""A small vision-language model on VoxelCraft: a cold start, then GROW or more imitation.
 
-The cold start sees 18 tasks, and the others train on the 12 of the `pixels` preset. Each is scored on seeds
+The cold start sees 18 tasks, and GROW trains on the 12 of the `pixels` preset. Each is scored on seeds
 that neither training nor the choice of settings has used. What is already in `out` is not done again.
 """
 
@@ -22,12 +22,20 @@ CATEGORIES = ("embodied", "gui", "combat")
 FIRST_TEST_SEED = 2000
 REPEATS = 42  # so that the 12 tasks give over 500 episodes
 
-_RL = {"updates": 90, "vision": {"frozen": True}}
+_COLD = {"updates": 1000, "env_args": {"tasks": SEEN + COLD_ONLY}}
+# As in the quickstart: a small step on a large batch, a higher floor, and more exploration than in evaluation.
+_RL = {
+    "updates": 70,
+    "algorithm": {"min_std": 0.3},
+    "sampling": {"temperature": 1.0},
+    "learner": {"lr": 7e-4, "warmup": 3},
+    "vision": {"frozen": True},
+}
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
-    "cold": ("sft", {"updates": 1000, "env_args": {"tasks": SEEN + COLD_ONLY}}),
+    "cold": ("sft", _COLD),
     "grow": ("grow", _RL),
-    "grpo": ("grpo", _RL),
-    "sft": ("sft", {"updates": 1500, "learner": {"lr": 6e-3}}),
+    # The cold start's own 8,000 demonstrations again, for about as long as GROW takes.
+    "sft": ("sft", {**_COLD, "updates": 950, "algorithm": {"demonstrations": 8000}, "learner": {"lr": 4e-3}}),
 }
 
 

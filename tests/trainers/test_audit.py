@@ -44,7 +44,9 @@ def model(tmp_path_factory):
 
 
 def audit(model, env=LADDER, **settings):
-    return audit_credit(env=env, model=model, **{**PLAYING, "tasks": 12, "group_size": 4, **settings})
+    return audit_credit(
+        env=env, model=model, **{**PLAYING, "tasks": 12, "group_size": 4, "episodes": 2, **settings}
+    )
 
 
 @pytest.mark.parametrize("env_args", [{}, {"grip": 0.7}, {"grip": 0.7, "own_generator": True}])

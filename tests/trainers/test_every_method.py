@@ -118,7 +118,7 @@ def test_the_reference_reaches_no_sampling_prompt(algorithm, env, tiny, tmp_path
 def test_hints_fire_in_a_default_run_and_stay_out_of_evaluation(tmp_path):
     # Three steps win almost no game. AVATAR's settings and the learning rate are the defaults.
     settings = {"env_args": {"max_steps": 3}, "rollout": {"tasks": 4}, "eval": {"episodes": 2}}
-    result = train(resolve("avatar", env=HOUSEHOLD, model="nano", updates=6, **settings), tmp_path / "run")
+    result = train(resolve("avatar", env=HOUSEHOLD, model="nano", updates=14, **settings), tmp_path / "run")
     update = next(row["update"] for row in metrics_of(tmp_path / "run") if row["hinted_groups"])
     (hinted,) = (g for g in read_groups(RunFolder(tmp_path / "run").trajectories(update)) if g.task.hint)
     assert f"<hint>\n{hinted.task.hint}\n</hint>" in tiny_policy().encoder().decode(

@@ -97,7 +97,7 @@ def test_the_belief_follows_the_evidence_and_the_weights_give_the_advantage(twin
         rewards = [each["reward"] for each in group["rollouts"]]
         prior = (sum(each["success"] for each in group["rollouts"]) + 1) / 6
         for at, reward in enumerate(rewards):
-            plain = (reward - fmean(rewards)) / (pstdev(rewards) + 1e-6)
+            plain = (reward - fmean(rewards)) / (max(pstdev(rewards), 0.2) + 1e-6)
             assert method_of(group, "grpo")["steps"][at][0]["advantage"] == pytest.approx(plain, abs=1e-4)
             if "belief" in (steps := method_of(group, "oppo")["steps"][at])[0]:
                 evidence = np.concatenate([step["evidence"] for step in steps]).clip(-0.1, 0.1)
@@ -114,7 +114,7 @@ def test_the_belief_follows_the_evidence_and_the_weights_give_the_advantage(twin
 def test_a_group_reads_as_it_was_played(twins):
     for shown, group in zip(twins[2]["oppo"], read_groups(twins[0] / "oppo" / FIRST), strict=True):
         assert shown["instruction"] and shown["instruction"] in shown["prompt"]
-        assert len(shown["methods"]) == 9 and all(each["steps"] for each in shown["methods"])
+        assert len(shown["methods"]) == 11 and all(each["steps"] for each in shown["methods"])
         for rollout, played in zip(shown["rollouts"], group.trajectories, strict=True):
             assert ["".join(s["tokens"][:-1]) for s in rollout["steps"]] == [s.reply for s in played.steps]
             assert rollout["last_observation"] == played.last_observation != ""
@@ -206,7 +206,7 @@ def test_stages_count_from_the_start_and_the_expert_is_not_the_model(tmp_path, o
     assert method["runs"][0]["training"]["success_rate"][0] is None
     assert method["training_success"]["all"]["n"] == 12
     assert [(each["stage"], each["update"]) for each in overview["groups"]][::3] == [("cold", 1), ("warm", 2)]
-    assert [len(each["methods"]) for each in groups][::3] == [1, 9]
+    assert [len(each["methods"]) for each in groups][::3] == [1, 11]
     assert "needs `reference`" in method_of(groups[-1], "oppo")["missing"]
 
 

@@ -183,10 +183,10 @@ def test_a_killed_job_harms_no_other_and_a_signal_leaves_a_checkpoint(tmp_path, 
 def test_the_baselines_have_one_budget_and_three_seeds(alfworld_data, monkeypatch, tmp_path):
     monkeypatch.setenv("ALFWORLD_DATA", str(alfworld_data))
     trained = [job for job in read_plan("baselines", SweepFolder(tmp_path)).jobs if job.seed is not None]
-    methods = ("grpo", "gigpo", "grow", "stepopsd", "oppo", "avatar")
+    methods = ("grpo", "gigpo", "hgpo", "g2po", "ppo", "grow", "stepopsd", "oppo", "avatar")
     runs = {(job.config.algorithm.name, job.seed) for job in trained}
     assert runs == {(method, seed) for method in methods for seed in (0, 1, 2)}
     first = trained[0].config
     for job in trained:
         assert (job.config.updates, job.config.rollout) == (first.updates, first.rollout)
-        assert job.config.learner.lr == first.learner.lr
+        assert (job.config.learner, job.config.algorithm.min_std) == (first.learner, first.algorithm.min_std)

@@ -53,8 +53,6 @@ class Sft(Algorithm):
         super().start(run)
         if self.blocks and not self.block_kinds:
             raise InputError("algorithm.blocks needs at least one kind in algorithm.block_kinds.")
-        if self.demonstrations and (self.chats or self.episodes):
-            raise InputError("algorithm.demonstrations limits the expert, so it cannot go with a file.")
         if self.rename:
             names = run.env.metadata.get("interchangeable", ())
             self._names = name_tokens(names, run.scorer.policy.tokenizer)
@@ -77,6 +75,8 @@ class Sft(Algorithm):
         return self.weigh(rollouts, self.advantages(rollouts))
 
     def agent(self, policy: ModelAgent) -> Agent:
+        if self.demonstrations and (self.chats or self.episodes):
+            raise InputError("algorithm.demonstrations limits the expert, so it cannot go with a file.")
         if not self.episodes:
             return Demonstrator(policy.encoder, policy.max_context, self.noise, self.blocks, self.block_kinds)
         return Demonstrator(policy.encoder, policy.max_context, recordings=self._recordings)

@@ -18,7 +18,7 @@ class AuditSettings(Section):
     """How many training tasks are played."""
     group_size: Annotated[int, Field(ge=2)] = 8
     """Rollouts of each, from which the methods work out their credit."""
-    episodes: Count = 2
+    episodes: Count = 1
     """How many of each task's rollouts are branched from, at every step."""
     branches: Annotated[int, Field(ge=2, multiple_of=2)] = 8
     """How often each of those states is played on to the end."""

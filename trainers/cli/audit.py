@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import tyro
-from rich.table import Table
 
 from agentgym.errors import InputError, require
-from trainers.audit.files import COLUMNS, rows
+from trainers.audit.files import COLUMNS, Cell, rows
 from trainers.audit.settings import AuditSettings
 from trainers.cli.arguments import take_env_args, wants_help
 from trainers.display import Display
@@ -60,11 +59,13 @@ def _show(display: Display, result: dict[str, Any]) -> None:
         f"Correlation of credit with the true advantage, over {len(result['steps']):,} steps of "
         f"{result['episodes']} episodes, with 95% intervals:"
     )
-    table = Table("method", *COLUMNS, box=None, pad_edge=False)
-    for name, cells in rows(result):
-        table.add_row(
-            visible(name), *("{:.2f} ({:.2f} to {:.2f})".format(*c) if c else "none" for c in cells)
-        )
-    display.console.print(table)
+    lines = [("", COLUMNS), *((visible(name), tuple(map(_text, cells))) for name, cells in rows(result))]
+    width = max(len(name) for name, _ in lines)
+    for name, cells in lines:
+        display.say("  ".join([name.ljust(width), *(each.ljust(21) for each in cells)]).rstrip())
     for name, why in result["skipped"].items():
         display.say(f"Note: {name} is left out. {why}")
+
+
+def _text(cell: Cell) -> str:
+    return "{:z.2f} ({:z.2f} to {:z.2f})".format(*cell) if cell else "none"
