@@ -23,7 +23,7 @@ FIRST_TEST_SEED = 2000
 REPEATS = 42  # so that the 12 tasks give over 500 episodes
 
 _COLD = {"updates": 1000, "env_args": {"tasks": SEEN + COLD_ONLY}}
-# As in the quickstart: a small step on a large batch, a higher floor, and more exploration than in evaluation.
+# As in the quickstart: a small step on a large batch, a higher floor and a higher temperature.
 _RL = {
     "updates": 70,
     "algorithm": {"min_std": 0.3},

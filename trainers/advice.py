@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from statistics import fmean, stdev
+from statistics import fmean
+
+import numpy as np
 
 from trainers.config import TrainConfig
 
@@ -130,4 +132,4 @@ def _mean(rows: History, name: str) -> float:
 
 
 def _error(values: Sequence[float]) -> float:
-    return stdev(values) / math.sqrt(len(values))
+    return float(np.std(values, ddof=1)) / math.sqrt(len(values))

@@ -84,6 +84,13 @@ class TrainConfig(Section):
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
 
     @property
+    def local_processes(self) -> int:
+        """hardware.processes gives way to Ray, torchrun and vLLM, so that a preset can go with those too."""
+        on_ray = self.cluster.learner_ranks or self.cluster.rollout_workers
+        placed = on_ray or self.sampler == "vllm" or int(os.environ.get("WORLD_SIZE", "1")) > 1
+        return 1 if placed else self.hardware.processes
+
+    @property
     def reward_weights(self) -> dict[str, float]:
         """The parts that replace the environment's reward. Imitation has no use for any."""
         return self.rewards.weights if self.algorithm.compares_rollouts else {}
@@ -222,9 +229,6 @@ def _check_placing(config: TrainConfig) -> None:
     vllm, cluster, launched = config.vllm, config.cluster, int(os.environ.get("WORLD_SIZE", "1"))
     if cluster.learner_ranks and "TORCHELASTIC_RUN_ID" in os.environ:
         raise InputError("torchrun has already started the ranks. Leave cluster.learner_ranks at 0.")
-    elsewhere = cluster.learner_ranks or cluster.rollout_workers or launched > 1 or config.sampler == "vllm"
-    if config.hardware.processes > 1 and elsewhere:
-        raise InputError("hardware.processes cannot go with Ray, torchrun or vLLM. Set it to 1.")
     if config.sampler != "vllm":
         if vllm.url:
             raise InputError("vllm.url needs --sampler vllm.")

@@ -127,8 +127,6 @@ def check_eval(config: EvalConfig) -> None:
     if config.calls_a_function and ":" not in str(config.agent):
         raise InputError(f"--agent takes expert, random or module:name, not {config.agent!r}.")
     check_prompting(config.chat, config.sampling)
-    if config.hardware.processes > 1:
-        raise InputError("hardware.processes is for training. An evaluation has one process.")
     if config.base_url is not None:
         _check_endpoint(config.base_url, config)
     elif config.endpoint != EndpointSettings():

@@ -1,5 +1,6 @@
 """What an update's rollouts say about a run, and the watch that is kept over it."""
 
+import math
 from collections.abc import Callable
 from statistics import fmean
 from typing import Any
@@ -39,7 +40,9 @@ class Watchdog:
         """Take in updates' metrics, such as those from before a resume."""
         for row in rows:
             if not row.get("skipped_steps"):
-                self._history.append({name: value for name, value in row.items() if value is not None})
+                self._history.append(
+                    {name: math.nan if value is None else value for name, value in row.items()}
+                )
 
 
 def completions_in(groups: list[Group]) -> int:

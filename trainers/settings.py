@@ -76,7 +76,7 @@ class HardwareSettings(Section):
     env_deadline: Positive = 60.0
     """Seconds that such an environment may take over a reset or a step."""
     processes: Count = 1
-    """Training only: processes on this machine that share the work, each with the whole model."""
+    """Processes that share training, each with the whole model. Not used with Ray, torchrun or vLLM."""
 
 
 @dataclass

@@ -56,8 +56,8 @@ def train(
         from trainers.staged_training import train_stages
 
         first, as_a_rank = config.first, partial(train_stages, config, out, resume, quiet, until_stage)
-    if first.hardware.processes > 1:
-        return run_on_processes(first.hardware.processes, first.env, as_a_rank)
+    if first.local_processes > 1:
+        return run_on_processes(first.local_processes, first.env, as_a_rank)
     if not first.cluster.learner_ranks:
         return as_a_rank()
     from trainers.ray_ranks import run_on_ranks
@@ -193,7 +193,10 @@ class TrainingRun:
         self.run.traces.clear()
         samples = self.algorithm.samples(groups)
         metrics["credit_seconds"] = time.monotonic() - credit_started
-        metrics |= self.learner.update(samples, metrics["lr"], f"{config.seed}/{update}", self.poll)
+        learnt = self.learner.update(samples, metrics["lr"], f"{config.seed}/{update}", self.poll)
+        if taken := learnt.keys() & metrics.keys():
+            raise InputError(f"The loss's metric {min(taken)!r} would replace the run's own. Rename it.")
+        metrics |= learnt
         self.run.scorer.poll = no_poll  # the weights have changed, so the update must finish
         self.algorithm.after_update(groups)
         self.done, self.tasks_drawn = update, drawn

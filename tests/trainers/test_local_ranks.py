@@ -15,7 +15,6 @@ from trainer_kit import (
     weights_of,
 )
 
-from agentgym import InputError
 from trainers import TrainingStopped, train
 
 
@@ -67,6 +66,9 @@ def test_a_fault_in_the_second_process_reaches_the_first(fault, error, message, 
     assert not followers()
 
 
-def test_processes_do_not_go_with_a_cluster(tiny):
-    with pytest.raises(InputError, match=r"hardware\.processes"):
-        config(tiny, 2, cluster={"learner_ranks": 2})
+def test_processes_give_way_to_other_placings(tiny, monkeypatch):
+    assert config(tiny, 2).local_processes == 2
+    for placing in ({"cluster": {"learner_ranks": 2}}, {"cluster": {"rollout_workers": 1}}):
+        assert config(tiny, 2, **placing).local_processes == 1
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert config(tiny, 2).local_processes == 1

@@ -158,6 +158,10 @@ def scalar(inputs):
     return LossOutputs(inputs.logprobs.mean())
 
 
+def usurper(inputs):
+    return LossOutputs(-inputs.logprobs, {"reward": inputs.weights})
+
+
 def bare(inputs):
     return -inputs.logprobs
 
@@ -195,6 +199,7 @@ def test_a_users_loss_by_import_path_or_by_the_hook(tmp_path):
         ("no_such_module:loss", "Cannot import"),
         ("math:pi", "must name a function"),
         (f"{__name__}:scalar", "a value for each token"),
+        (f"{__name__}:usurper", "'reward' would replace"),
         (f"{__name__}:bare", "LossOutputs, not Tensor"),
         (f"{__name__}:detached", "no gradient"),
     ],

@@ -114,7 +114,10 @@ def test_the_switch_colours_each_token_by_that_methods_advantage(visit, report):
     index = next(at for at, group in enumerate(groups) if method_of(group, "stepopsd")["model"])
     page, group = visit(path, f"trajectories/{index}"), groups[index]
     for number, method in enumerate(group["methods"], 1):
-        page.keyboard.press(str(number))
+        if number <= 9:
+            page.keyboard.press(str(number))
+        else:
+            page.locator(".switch button").nth(number - 1).click()
         expect(page).to_have_url(re.compile(f"/{method['name']}$"))
         tokens = page.locator(".token").evaluate_all(
             "all => all.map(t => [t.place, getComputedStyle(t).backgroundColor])"

@@ -89,6 +89,10 @@ def test_small_models_give_every_method_one_floor_and_a_stored_run_keeps_its_own
     stored = to_toml(resolve("grpo", env=HOUSEHOLD, model="nano"))
     (tmp_path / "config.toml").write_text(stored.replace("min_std = 0.2\n", ""))
     assert resolve("grpo", tmp_path / "config.toml").algorithm.min_std == 0
+    (tmp_path / "staged.toml").write_text(to_toml(resolve("avatar", "clips")).replace("min_std = 0.2\n", ""))
+    for source, floor in (("clips", 0.2), (tmp_path / "staged.toml", 0)):
+        _, *stages = resolve("avatar", source).stages.values()
+        assert {stage.algorithm.min_std for stage in stages} == {floor}
 
 
 @pytest.fixture(scope="module")

@@ -44,7 +44,10 @@ def read_summary(path: Path) -> dict[str, Any]:
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is a file, and neither a run's folder nor an audit's result.") from error
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"{path} is a file, not a run's folder, and is no audit's result: {cause}"
+        ) from error
 
 
 def _cell(estimate: dict[str, Any]) -> Cell:
