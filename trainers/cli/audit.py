@@ -68,4 +68,4 @@ def _show(display: Display, result: dict[str, Any]) -> None:
 
 
 def _text(cell: Cell) -> str:
-    return "{:z.2f} ({:z.2f} to {:z.2f})".format(*cell) if cell else "none"
+    return "{:.2f} ({:.2f} to {:.2f})".format(*cell) if cell else "none"
