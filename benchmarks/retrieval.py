@@ -80,7 +80,7 @@ def build(folder: Path, size: int, kind: str) -> dict[str, Any]:
     else:
         shards = [folder / f"vectors-{first}.npy" for first in range(0, size, SHARD_PASSAGES)]
         write_vector_index(kind, shards, folder / kind, count_progress(False))
-        files = [folder / kind]
+        files = list(folder.glob(f"{kind}*"))
     return {"seconds": time.perf_counter() - start, "disk": sum(file.stat().st_size for file in files) / 1e6}
 
 

@@ -20,14 +20,15 @@ from agentgym.retrieval.bm25 import BM25_FILES, write_bm25
 from agentgym.retrieval.encoder import SMALL_ENCODER, E5Encoder, Encoder, encoder_name
 from agentgym.retrieval.folders import MANIFEST, UNFINISHED, VECTORS_FILE, IndexType, Manifest, read_manifest
 from agentgym.retrieval.splitting import PASSAGE_CHARACTERS, checked_limit, split_passages
-from agentgym.retrieval.storage import save_array
+from agentgym.retrieval.storage import LISTS_SUFFIX, save_array
 from agentgym.retrieval.stores import OFFSETS_FILE, PASSAGES_FILE, MemoryStore, Store, open_store, write_store
 from agentgym.retrieval.vector_files import MIN_IVFPQ_PASSAGES, write_vector_index
 
 SHARD_PASSAGES = 2048
 _PASSAGES_PER_STEP = 256
 _PLAN, _COMPLETE = "plan.json", "complete"
-_INDEX_FILES = (PASSAGES_FILE, OFFSETS_FILE, VECTORS_FILE, *BM25_FILES)
+_LISTS_FILE = Path(VECTORS_FILE).with_suffix(LISTS_SUFFIX).name
+_FILES_BY_TYPE = {"bm25": BM25_FILES, "ivfpq": (VECTORS_FILE, _LISTS_FILE)}
 
 
 def build_index(
@@ -142,9 +143,9 @@ def _embed(store: Store, encoder: Encoder, work: Path, progress: Progress) -> li
 def _publish(plan: Manifest, work: Path, folder: Path) -> None:
     """Move the finished files into `folder`, the manifest last. Safe to repeat after a kill."""
     (folder / MANIFEST).unlink(missing_ok=True)
-    unused = (VECTORS_FILE,) if plan.type == "bm25" else BM25_FILES
-    for name in _INDEX_FILES:
-        if name in unused:
+    used = (PASSAGES_FILE, OFFSETS_FILE, *_FILES_BY_TYPE.get(plan.type, [VECTORS_FILE]))
+    for name in (PASSAGES_FILE, OFFSETS_FILE, VECTORS_FILE, _LISTS_FILE, *BM25_FILES):
+        if name not in used:
             (folder / name).unlink(missing_ok=True)
         elif (work / name).exists():
             (work / name).replace(folder / name)

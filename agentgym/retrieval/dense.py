@@ -9,6 +9,7 @@ import numpy as np
 from agentgym.errors import EnvError, InputError, require
 from agentgym.retrieval.base import Hit, PerProcess, Retriever
 from agentgym.retrieval.encoder import ENCODER_BY_WIDTH, E5Encoder, Encoder
+from agentgym.retrieval.storage import LISTS_SUFFIX
 from agentgym.retrieval.stores import Store
 
 Match = tuple[int, float]  # a row and its score
@@ -25,11 +26,8 @@ class VectorIndex:
 
     def __init__(self, path: Path) -> None:
         self._faiss = faiss = require("faiss", "search")
-        # The older IO_FLAG_MMAP copies flat and HNSW indexes into private memory, and IVF-PQ's table can
-        # take most of a gigabyte.
-        flags = faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY | faiss.IO_FLAG_SKIP_PRECOMPUTE_TABLE
         try:
-            self._index = faiss.read_index(str(path), flags)
+            self._index = _map_index(faiss, path)
         except (RuntimeError, MemoryError) as error:
             cause = str(error).strip().rpartition(": ")[2]
             raise InputError(f"{path} is not a whole faiss index: {cause}") from error
@@ -87,6 +85,22 @@ class VectorIndex:
         if self._index.metric_type == self._faiss.METRIC_L2:
             return 1 - np.square(vectors - query).sum(axis=1) / 2
         return (vectors * query).sum(axis=1)
+
+
+def _map_index(faiss: Any, path: Path) -> Any:
+    # The older IO_FLAG_MMAP copies flat and HNSW indexes into private memory, and IVF-PQ's table can take
+    # most of a gigabyte.
+    flags = faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY | faiss.IO_FLAG_SKIP_PRECOMPUTE_TABLE
+    if not (lists_file := path.with_suffix(LISTS_SUFFIX)).exists():
+        return faiss.read_index(str(path), flags)
+    # IO_FLAG_ONDISK_SAME_DIR would find the lists too, but it prints to stdout.
+    index = faiss.read_index(str(path), flags | faiss.IO_FLAG_SKIP_IVF_DATA)
+    lists = faiss.downcast_InvertedLists(index.invlists)
+    if lists.totsize != lists_file.stat().st_size:
+        raise InputError(f"{lists_file} does not fit {path}: one of them is damaged.")
+    lists.filename, lists.prefetch_nthread = str(lists_file), 0  # else every search starts threads
+    lists.do_mmap()
+    return index
 
 
 def _best(rows: np.ndarray, scores: np.ndarray, top_k: int) -> list[Match]:

@@ -10,6 +10,8 @@ import numpy as np
 from agentgym.common.files import atomic_file, cache_root, file_status
 from agentgym.errors import InputError
 
+LISTS_SUFFIX = ".faiss-lists"  # of the inverted lists that an IVF-PQ index keeps beside its faiss file
+
 
 def retrieval_cache() -> Path:
     """The folder for cached vectors and row offsets, made if it is missing."""

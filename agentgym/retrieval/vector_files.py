@@ -1,81 +1,63 @@
-"""Writing faiss files from shards of vectors.
-
-`faiss.write_index` needs the whole index in memory, which is 64 GB for a flat index of Wikipedia. A flat
-or IVF-PQ file is an empty index's header followed by plain arrays, so those arrays are streamed instead.
-A test checks that the bytes equal faiss's own.
-"""
+"""Writing faiss files from shards of vectors. Only an HNSW graph is held whole in memory."""
 
 import math
 import struct
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from rich.progress import Progress
 
+from agentgym.common.files import atomic_file
 from agentgym.errors import require
-from agentgym.retrieval.storage import atomic_stream, map_array, save_array
+from agentgym.retrieval.storage import LISTS_SUFFIX, atomic_stream, map_array, save_array
 
 MIN_IVFPQ_PASSAGES = 1000
 _HNSW_LINKS, _HNSW_SEARCH_DEPTH = 32, 128
 _MAX_LISTS, _PROBES = 4096, 32
 _SAMPLES_PER_CENTROID, _CODEBOOK_SIZE = 40, 256
 _COUNT = struct.Struct("<Q")
-_ROW_COUNT_AT = 8  # after the type tag and the width
-_EMPTY_LISTS = b"sprs" + _COUNT.pack(0)
 
 
 def write_vector_index(kind: str, shards: Sequence[Path], path: Path, progress: Progress) -> None:
     """Index `shards`, .npy files of [rows, width], into `path`. Work that can resume is kept beside them."""
-    shapes = [map_array(shard).shape for shard in shards]
-    write = {"flat": _write_flat, "hnsw": _write_hnsw, "ivfpq": _write_ivfpq}[kind]
+    faiss = require("faiss", "search")
+    size, width = sum(len(map_array(shard)) for shard in shards), map_array(shards[0]).shape[1]
+    if kind == "flat":
+        return _write_flat(shards, size, width, path, progress)
+    if kind == "hnsw":
+        index = faiss.IndexHNSWFlat(width, _HNSW_LINKS, faiss.METRIC_INNER_PRODUCT)
+        index.hnsw.efSearch = _HNSW_SEARCH_DEPTH
+        for shard in progress.track(shards, description="Linking (shards)"):
+            index.add(map_array(shard))
+    else:
+        trained = shards[0].with_name("trained.npy")
+        if not trained.exists():
+            for _ in progress.track(range(1), description="Training"):
+                save_array(trained, faiss.serialize_index(_train_ivfpq(shards, size, width)))
+        index = faiss.deserialize_index(map_array(trained), faiss.IO_FLAG_SKIP_PRECOMPUTE_TABLE)
+        _add_on_disk(index, shards, path.with_suffix(LISTS_SUFFIX), progress)
     with atomic_stream(path) as file:
-        write(shards, sum(rows for rows, _ in shapes), shapes[0][1], file, progress)
+        faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
 
 
-def _write_flat(shards: Sequence[Path], size: int, width: int, file: BinaryIO, progress: Progress) -> None:
-    empty = require("faiss", "search").IndexFlatIP(width)
-    file.write(_header(empty, size, _COUNT.pack(0)) + _COUNT.pack(size * width))
-    for shard in progress.track(shards, description="Writing (shards)"):
-        file.write(map_array(shard).data)
+def _write_flat(shards: Sequence[Path], size: int, width: int, path: Path, progress: Progress) -> None:
+    """faiss writes the header, and the vectors are appended here. A test compares the bytes with its own.
 
-
-def _write_hnsw(shards: Sequence[Path], size: int, width: int, file: BinaryIO, progress: Progress) -> None:
+    `write_index` needs the vectors in memory, 64 GB for Wikipedia: a flat index has no on-disk storage, and
+    Python can give it a view only of a finished faiss file.
+    """
     faiss = require("faiss", "search")
-    index = faiss.IndexHNSWFlat(width, _HNSW_LINKS, faiss.METRIC_INNER_PRODUCT)
-    index.hnsw.efSearch = _HNSW_SEARCH_DEPTH
-    for shard in progress.track(shards, description="Linking (shards)"):
-        index.add(map_array(shard))
-    faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
-
-
-def _write_ivfpq(shards: Sequence[Path], size: int, width: int, file: BinaryIO, progress: Progress) -> None:
-    faiss = require("faiss", "search")
-    trained = shards[0].with_name("trained.npy")
-    if not trained.exists():
-        for _ in progress.track(range(1), description="Training"):
-            save_array(trained, faiss.serialize_index(_train_ivfpq(shards, size, width)))
-    index = faiss.deserialize_index(map_array(trained), faiss.IO_FLAG_SKIP_PRECOMPUTE_TABLE)
-
-    sizes = np.zeros(index.nlist, np.int64)
-    for shard in progress.track(shards, description="Compressing (shards)"):
-        sizes += np.bincount(_compressed(index, shard)[0], minlength=index.nlist)
-    file.write(_header(index, size, _EMPTY_LISTS) + b"full" + _COUNT.pack(index.nlist))
-    file.write(sizes.astype("<u8").tobytes())
-
-    # Each list is its codes, then its row numbers.
-    codes_at = file.tell() + (np.cumsum(sizes) - sizes) * (index.code_size + _COUNT.size)
-    rows_at, first_row = codes_at + sizes * index.code_size, 0
-    for shard in progress.track(shards, description="Writing (shards)"):
-        lists, codes = _compressed(index, shard)
-        order = np.argsort(lists, kind="stable")
-        numbers, starts = np.unique(lists[order], return_index=True)
-        for number, members in zip(numbers, np.split(order, starts[1:]), strict=True):
-            for cursors, values in ((codes_at, codes[members]), (rows_at, members.astype("<i8") + first_row)):
-                file.seek(cursors[number])
-                cursors[number] += file.write(values.tobytes())
-        first_row += len(lists)
+    empty = faiss.IndexFlatIP(width)
+    empty.ntotal = size
+    header, no_floats = bytes(faiss.serialize_index(empty)), _COUNT.pack(0)
+    if not header.endswith(no_floats):
+        raise RuntimeError(f"faiss {faiss.__version__} has changed its file layout.")
+    with atomic_stream(path) as file:
+        file.write(header.removesuffix(no_floats) + _COUNT.pack(size * width))
+        for shard in progress.track(shards, description="Writing (shards)"):
+            file.write(map_array(shard).data)
 
 
 def _train_ivfpq(shards: Sequence[Path], size: int, width: int) -> Any:
@@ -93,6 +75,35 @@ def _train_ivfpq(shards: Sequence[Path], size: int, width: int) -> Any:
     return index
 
 
+def _add_on_disk(index: Any, shards: Sequence[Path], path: Path, progress: Progress) -> None:
+    """Give `index` the vectors of `shards`, in faiss's on-disk inverted lists at `path`."""
+    faiss = require("faiss", "search")
+    sizes = np.zeros(index.nlist, np.uint64)
+    with atomic_file(path) as partial:
+        # Allocated now: faiss would grow a sparse file, and a write to it on a full disk kills the process.
+        with partial.open("wb") as file:
+            for shard in progress.track(shards, description="Compressing (shards)"):
+                numbers, codes = _compressed(index, shard)
+                np.add.at(sizes, numbers, 1)
+                file.write(bytes(codes.nbytes + numbers.nbytes))  # a code and a 64-bit id for each row
+        lists = faiss.OnDiskInvertedLists(index.nlist, index.code_size, str(partial))
+        lists.set_all_lists_sizes(faiss.swig_ptr(sizes))
+        lists.totsize = partial.stat().st_size
+        lists.do_mmap()
+        filled = [0] * index.nlist
+        for shard in progress.track(shards, description="Writing (shards)"):
+            numbers, codes = _compressed(index, shard)
+            for number in np.unique(numbers).tolist():
+                rows = np.flatnonzero(numbers == number)
+                entries = rows + index.ntotal, codes[rows]
+                lists.update_entries(number, filled[number], len(rows), *map(faiss.swig_ptr, entries))
+                filled[number] += len(rows)
+            index.ntotal += len(codes)
+    lists.filename = f"SAME_DIR/{path.name}"  # a folder may move, so the reader fills it in
+    lists.thisown = False  # the index frees them
+    index.replace_invlists(lists, True)
+
+
 def _compressed(index: Any, shard: Path) -> tuple[np.ndarray, np.ndarray]:
     """The inverted list [rows] and the code [rows, code_size] of each vector in `shard`."""
     path = shard.with_suffix(".codes.npy")
@@ -100,13 +111,3 @@ def _compressed(index: Any, shard: Path) -> tuple[np.ndarray, np.ndarray]:
         save_array(path, index.sa_encode(map_array(shard)))
     list_bytes, codes = np.hsplit(map_array(path), [index.coarse_code_size()])
     return list_bytes @ 256 ** np.arange(list_bytes.shape[1]), codes
-
-
-def _header(empty: Any, size: int, ending: bytes) -> bytes:
-    """The file of an empty index, claiming `size` rows, without the `ending` that says it has none."""
-    faiss = require("faiss", "search")
-    header = bytearray(faiss.serialize_index(empty))
-    if not header.endswith(ending):
-        raise RuntimeError(f"faiss {faiss.__version__} has changed its file layout.")
-    _COUNT.pack_into(header, _ROW_COUNT_AT, size)
-    return bytes(header.removesuffix(ending))

@@ -153,11 +153,36 @@ def test_a_folder_resumes_to_the_same_index_and_answers_alike_in_any_batch(
 def test_a_streamed_file_is_what_faiss_would_write(kind, tmp_path):
     vectors = unit_vectors(70_000 if kind == "ivfpq" else 100, 4)  # over 256 lists need two bytes
     path = write_index(kind, vectors, tmp_path)
-    index = faiss.read_index(str(path))
-    index.reset()
+    if kind == "flat":
+        index, written = faiss.IndexFlatIP(4), path.read_bytes()
+    else:
+        index, copy = (faiss.deserialize_index(np.load(tmp_path / "trained.npy")) for _ in range(2))
+        on_disk = faiss.read_index(str(path), faiss.IO_FLAG_ONDISK_SAME_DIR)
+        on_disk.copy_subset_to(copy, faiss.InvertedLists.SUBSET_TYPE_ID_RANGE, 0, len(vectors))
+        written = faiss.serialize_index(copy).tobytes()
     for part in np.array_split(vectors, 3):
         index.add(part)
-    assert faiss.serialize_index(index).tobytes() == path.read_bytes()
+    assert faiss.serialize_index(index).tobytes() == written
+
+
+def test_an_ivfpq_index_answers_alike_with_its_lists_beside_it_or_inside(tmp_path, capfd):
+    vectors = unit_vectors(1000, 8)
+    beside = VectorIndex(write_index("ivfpq", vectors, tmp_path))
+    index = faiss.deserialize_index(np.load(tmp_path / "trained.npy"))
+    index.add(vectors)
+    faiss.write_index(index, str(tmp_path / "inside.faiss"))
+    assert beside.search(vectors[:50], 5) == VectorIndex(tmp_path / "inside.faiss").search(vectors[:50], 5)
+    assert capfd.readouterr().out == ""
+
+
+def test_an_ivfpq_index_with_short_or_missing_lists_is_refused(tmp_path):
+    path, lists = write_index("ivfpq", unit_vectors(1000, 4), tmp_path), tmp_path / "index.faiss-lists"
+    lists.write_bytes(lists.read_bytes()[:-1])
+    with pytest.raises(InputError, match="damaged"):
+        VectorIndex(path)
+    lists.unlink()
+    with pytest.raises(InputError, match="not a whole faiss index"):
+        VectorIndex(path)
 
 
 @pytest.mark.parametrize("kind", ["hnsw", "ivfpq"])
