@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from agentgym.blocks import facts
-from agentgym.blocks.recipes import recipes
-from agentgym.blocks.smelting import smelting
+from agentgym.blocks.recipes import recipes, smelting
 from agentgym.blocks.task import BlockTask, Goal, Placement, Screen, Supply
 from agentgym.blocks.wording import STATIONS, instruction
 
@@ -93,9 +92,8 @@ def _kill(mob: str) -> BlockTask:
 
 def _craft(item: str) -> BlockTask:
     recipe = min(recipes()[item], key=lambda variant: (item in variant.ingredients, variant.needs_table))
-    return _at_screen(
-        "craft", item, recipe.ingredients, "crafting_table" if recipe.needs_table else "inventory"
-    )
+    screen: Screen = "crafting_table" if recipe.needs_table else "inventory"
+    return _at_screen("craft", item, recipe.ingredients, screen)
 
 
 def _smelt(source: str, item: str) -> BlockTask:

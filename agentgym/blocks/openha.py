@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import Field, FiniteFloat
 
 from agentgym.blocks.entries import CATEGORIES, Fields, Names, Stack, block_position, noting_faults
-from agentgym.blocks.smelting import smelting
+from agentgym.blocks.recipes import smelting
 from agentgym.blocks.task import BODY, BlockTask, Goal, Offset, Placement, Screen, Supply
 from agentgym.blocks.task_set import TaskSet
 from agentgym.blocks.wording import instruction, usable_recipe

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 
 from agentgym.blocks import facts
-from agentgym.blocks.recipes import Recipe, recipes
-from agentgym.blocks.smelting import fuel_ticks, smelting
+from agentgym.blocks.recipes import Recipe, fuel_ticks, recipes, smelting
 from agentgym.blocks.task import BlockTask, Goal, Screen
 
 # The blocks whose use the game counts, with the entry of its `custom` counter.

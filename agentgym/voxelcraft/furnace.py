@@ -1,6 +1,6 @@
 """A furnace, which works whether or not its screen is open."""
 
-from agentgym.blocks.smelting import SMELTING_TICKS, fuel_ticks, smelting
+from agentgym.blocks.recipes import SMELTING_TICKS, fuel_ticks, smelting
 from agentgym.voxelcraft.pack import Slots, room, store, take
 
 INPUT, FUEL, OUTPUT = range(3)

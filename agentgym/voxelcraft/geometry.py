@@ -71,14 +71,9 @@ def enter(origin: Point, direction: Point, box: Bounds) -> tuple[float, int]:
 
 @compiled
 def _hull_at(table: np.ndarray, block: int, x: int, y: int, z: int) -> Bounds:
-    return (
-        x + table[block, 0],
-        y + table[block, 1],
-        z + table[block, 2],
-        x + table[block, 3],
-        y + table[block, 4],
-        z + table[block, 5],
-    )
+    low = x + table[block, 0], y + table[block, 1], z + table[block, 2]
+    high = x + table[block, 3], y + table[block, 4], z + table[block, 5]
+    return low + high
 
 
 @compiled
@@ -143,15 +138,12 @@ def slide(
     cells: np.ndarray, table: np.ndarray, feet: Point, half: float, height: float, move: Point
 ) -> Point:
     """The part of a move that an upright box can make: up or down first, then along x, then along z."""
+
+    def box_at(x: float, y: float, z: float) -> Bounds:
+        return x - half, y, z - half, x + half, y + height, z + half
+
     x, y, z = feet
-    made_x = made_y = made_z = 0.0
-    for axis in (1, 0, 2):
-        east, up, south = x + made_x, y + made_y, z + made_z
-        box = (east - half, up, south - half, east + half, up + height, south + half)
-        made = _travel(cells, table, box, axis, move[axis])
-        made_x, made_y, made_z = (
-            made if axis == 0 else made_x,
-            made if axis == 1 else made_y,
-            made if axis == 2 else made_z,
-        )
-    return made_x, made_y, made_z
+    up = _travel(cells, table, box_at(x, y, z), 1, move[1])
+    east = _travel(cells, table, box_at(x, y + up, z), 0, move[0])
+    south = _travel(cells, table, box_at(x + east, y + up, z), 2, move[2])
+    return east, up, south

@@ -4,12 +4,11 @@ from collections import Counter
 
 from agentgym.blocks import facts
 from agentgym.blocks.wording import STATIONS
-from agentgym.voxelcraft import loot
 from agentgym.voxelcraft.menu import Menu
 from agentgym.voxelcraft.mobs import Mob
 from agentgym.voxelcraft.pack import take
 from agentgym.voxelcraft.scene import Cell
-from agentgym.voxelcraft.tools import breaking_ticks, weapon
+from agentgym.voxelcraft.tools import block_drops, breaking_ticks, mob_drops, weapon
 from agentgym.voxelcraft.world import World, middle
 
 # The entry of the `custom` counter that using a block raises.
@@ -78,14 +77,14 @@ class Hands:
         self.progress += 1 / ticks / (1 if world.player.body.grounded or ticks == 1 else _AIRBORNE_SLOWDOWN)
         if self.progress > 1 - 1e-9:
             world.set_block(cell, "air")
-            world.scatter(loot.block_drops(block, self._item, world.rng), middle(cell))
+            world.scatter(block_drops(block, self._item, world.rng), middle(cell))
             self.counters["mine_block", block] += 1
             self.mining, self._pause_ticks = None, _PAUSE_TICKS + 1
 
     def _strike(self, mob: Mob) -> None:
         mob.suffer(weapon(self._item).blow(self._rested_ticks), self.world.player.body.feet)
         if mob.health <= 0:
-            self.world.scatter(loot.mob_drops(mob.name, self.world.rng), mob.body.feet)
+            self.world.scatter(mob_drops(mob.name, self.world.rng), mob.body.feet)
             self.counters["kill_entity", mob.name] += 1
 
     def _use(self) -> Menu | None:
@@ -109,7 +108,8 @@ class Hands:
 
     def _is_free(self, cell: Cell) -> bool:
         world = self.world
-        if not world.contains(cell) or world.block(cell) != "air":
+        inside = all(0 <= along < size for along, size in zip(cell, world.cells.shape, strict=True))
+        if not inside or world.block(cell) != "air":
             return False
         boxes = [world.player.body.bounds(), *(mob.body.bounds() for mob in world.mobs)]
         return not any(

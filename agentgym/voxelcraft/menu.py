@@ -1,8 +1,7 @@
 """An open screen: what the mouse and the keys do to its slots."""
 
 from agentgym.blocks.game import HOTBAR
-from agentgym.blocks.recipes import REMAINDERS, crafted
-from agentgym.blocks.smelting import SMELTING_TICKS, fuel_ticks, smelting
+from agentgym.blocks.recipes import REMAINDERS, SMELTING_TICKS, crafted, fuel_ticks, smelting
 from agentgym.blocks.task import SLOTS, Screen
 from agentgym.voxelcraft import layout
 from agentgym.voxelcraft.furnace import FUEL, INPUT, OUTPUT, Furnace

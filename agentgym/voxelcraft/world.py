@@ -46,9 +46,6 @@ class World:
         self.litter: list[Litter] = []
         self.furnaces: dict[Cell, Furnace] = {}
 
-    def contains(self, cell: Cell) -> bool:
-        return all(0 <= along < size for along, size in zip(cell, self.cells.shape, strict=True))
-
     def block(self, cell: Cell) -> str:
         return block_names()[self.cells[cell]]
 

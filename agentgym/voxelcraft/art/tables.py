@@ -21,16 +21,12 @@ def recipes(table_name: str, name: str) -> list[str]:
     rows = table(table_name)
     if name in rows:
         return _listed(rows[name])
-    for start, end, row in _wildcards(table_name):
-        if name.startswith(start) and name.endswith(end):
+    for key, row in rows.items():
+        start, star, end = key.partition("*")
+        if star and name.startswith(start) and name.endswith(end):
             matched = name.removeprefix(start).removesuffix(end)
             return [recipe.replace("$", matched) for recipe in _listed(row)]
     raise unknown(f"entry of {table_name}.toml", name, rows)
-
-
-@cache
-def _wildcards(table_name: str) -> list[tuple[Any, ...]]:
-    return [(*key.split("*"), row) for key, row in table(table_name).items() if "*" in key]
 
 
 def _listed(row: str | list[str]) -> list[str]:

@@ -4,13 +4,11 @@ from collections.abc import Callable, Collection
 from functools import cache
 
 from agentgym.blocks.game import HOTBAR, Controls
-from agentgym.blocks.recipes import recipes
-from agentgym.blocks.smelting import smelting
+from agentgym.blocks.recipes import recipes, smelting
 from agentgym.blocks.task import SLOTS, BlockTask
 from agentgym.voxelcraft.expert import screens
 from agentgym.voxelcraft.expert.mouse import WORLD_RUNGS, act
-from agentgym.voxelcraft.expert.outdoors import is_climbing, look_at_pitch, pursue
-from agentgym.voxelcraft.expert.sight import BlockFinder
+from agentgym.voxelcraft.expert.outdoors import BlockFinder, is_climbing, look_at_pitch, pursue
 from agentgym.voxelcraft.game import VoxelGame
 from agentgym.voxelcraft.geometry import Bounds, enter, heading
 from agentgym.voxelcraft.mobs import Mob
@@ -29,7 +27,7 @@ _TYPICAL_HEALTH = 20
 class Expert:
     def __init__(self, game: VoxelGame, task: BlockTask, aspect: float) -> None:
         self._game, self._task, self._aspect = game, task, aspect
-        self._world, self._pack = game.world, game.world.player.pack
+        self.world, self._pack = game.world, game.world.player.pack
         self._blocks = goal_blocks(task.goal)
         self._finder = BlockFinder()
 
@@ -46,7 +44,7 @@ class Expert:
     def _mine(self, blocks: tuple[str, ...]) -> Controls:
         if preparing := self._equip(lambda item: breaking_ticks(item, blocks[0])):
             return preparing
-        can_mine = self._aims_at(blocks) and not is_climbing(self._world)
+        can_mine = self._aims_at(blocks) and not is_climbing(self.world)
         return act("attack") if can_mine else self._go_to(blocks)
 
     def _use(self, blocks: tuple[str, ...]) -> Controls:
@@ -57,7 +55,7 @@ class Expert:
     def _kill(self, names: tuple[str, ...]) -> Controls:
         if preparing := self._equip(_ticks_to_kill):
             return preparing
-        world, player = self._world, self._world.player
+        world, player = self.world, self.world.player
         mob = world.aim().mob
         if mob and mob.name in names and not mob.hurt_ticks and "attack" not in self._game.held:
             return act("attack")
@@ -72,7 +70,7 @@ class Expert:
     def _landing(self, mob: Mob) -> Bounds:
         """Where a mob that a blow has thrown up will come down, so that the aim does not bob with it."""
         west, low, north, east, high, south = mob.bounds()
-        drop = mob.body.try_move(self._world.cells, (0.0, -_THROWN_UP, 0.0))[1] if mob.hurt_ticks else 0.0
+        drop = mob.body.try_move(self.world.cells, (0.0, -_THROWN_UP, 0.0))[1] if mob.hurt_ticks else 0.0
         return west, low + drop, north, east, high + drop, south
 
     def _make(self, items: tuple[str, ...]) -> Controls:
@@ -83,7 +81,7 @@ class Expert:
         carried = [*slots[:SLOTS], *((menu.carried, *menu.grid) if menu else ())]
         recipe = screens.affordable(items, tally(carried))
         if self._task.screen == "furnace" or not recipe:
-            furnaces = [menu.furnace] if menu and menu.furnace else list(self._world.furnaces.values())
+            furnaces = [menu.furnace] if menu and menu.furnace else list(self.world.furnaces.values())
             owned = tally([*carried, *(stack for furnace in furnaces for stack in furnace.slots)])
             if screens.can_smelt(items, owned, furnaces):
                 if menu and menu.furnace:
@@ -96,18 +94,18 @@ class Expert:
         return self._use(("crafting_table",)) if recipe.needs_table else self._tap("inventory")
 
     def _aims_at(self, blocks: tuple[str, ...]) -> bool:
-        cell = self._world.aim().cell
-        return cell is not None and self._world.block(cell) in blocks
+        cell = self.world.aim().cell
+        return cell is not None and self.world.block(cell) in blocks
 
     def _go_to(self, blocks: tuple[str, ...]) -> Controls:
         """A step towards one of these blocks. If the world has none, towards placing or picking one up."""
-        boxes = self._finder.boxes(self._world, blocks)
+        boxes = self._finder.boxes(self.world, blocks)
         if not boxes and self._pack.in_hand in blocks:
-            down = look_at_pitch(self._world, _PLACING_PITCH)
+            down = look_at_pitch(self.world, _PLACING_PITCH)
             return act(down=down) if down else self._released(act("use", right=WORLD_RUNGS[3]))
         if not boxes and (preparing := self._equip(lambda item: 0 if item in blocks else 1000)):
             return preparing
-        return (not boxes and self._fetch(blocks)) or pursue(self._world, boxes, BLOCK_REACH, self._aspect)
+        return (not boxes and self._fetch(blocks)) or pursue(self.world, boxes, BLOCK_REACH, self._aspect)
 
     def _equip(self, ticks: Callable[[str | None], float]) -> Controls | None:
         """A step towards holding the item with the fewest `ticks`, with no screen open. None if done."""
@@ -123,7 +121,7 @@ class Expert:
             return self._tap("inventory")
         if handy is not None and costs[handy] < now - _WORTH_A_KEY:
             return self._tap(HOTBAR[handy])
-        dropped = [litter.stack[0] for litter in self._world.litter]
+        dropped = [litter.stack[0] for litter in self.world.litter]
         return self._fetch([item for item in dropped if ticks(item) < enough])
 
     def _in_inventory(self, slot: int, *buttons: str) -> Controls:
@@ -137,14 +135,14 @@ class Expert:
 
     def _fetch(self, items: Collection[str]) -> Controls | None:
         """A step towards picking up one of these, if any lies on the ground."""
-        lying = [litter for litter in self._world.litter if litter.stack[0] in items]
+        lying = [litter for litter in self.world.litter if litter.stack[0] in items]
         if not lying:
             return None
         if self._game.menu:
             return self._tap("inventory")
-        if any(map(self._world.can_pick_up, lying)):
+        if any(map(self.world.can_pick_up, lying)):
             return act()
-        return pursue(self._world, [litter.body.bounds() for litter in lying], 0.0, self._aspect)
+        return pursue(self.world, [litter.body.bounds() for litter in lying], 0.0, self._aspect)
 
     def _tap(self, button: str) -> Controls:
         return self._released(act(button))

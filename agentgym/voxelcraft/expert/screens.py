@@ -4,8 +4,7 @@ from collections import Counter
 from functools import cache
 
 from agentgym.blocks.game import Controls
-from agentgym.blocks.recipes import Recipe, recipes
-from agentgym.blocks.smelting import SMELTING_TICKS, fuel_ticks, smelting
+from agentgym.blocks.recipes import SMELTING_TICKS, Recipe, fuel_ticks, recipes, smelting
 from agentgym.blocks.task import SLOTS
 from agentgym.voxelcraft import layout
 from agentgym.voxelcraft.expert.mouse import SCREEN_RUNGS, act, rung

@@ -1,15 +1,16 @@
 """Every model and texture drawn so far, in flat tables that all the renderers of a process share."""
 
+import math
+import random
 import threading
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
-from agentgym.blocks import facts
 from agentgym.voxelcraft.forms import CUBE, form
+from agentgym.voxelcraft.geometry import block_names
 from agentgym.voxelcraft.view.quads import Quad, block_quads
-from agentgym.voxelcraft.view.textures import TEXELS, pyramid
 
 QUAD = np.dtype(
     [
@@ -32,12 +33,17 @@ AIR, PARTIAL, OPAQUE, SEE_THROUGH, UNLOADED = 0, 1, 2, 3, 0xFFFF
 Span = tuple[int, int]  # a model's first quad, and the one after its last
 Maker = Callable[[str], list[Quad]]
 
+# A texture is one row of a table, with five levels of detail from 16x16 down to 1x1.
+SIDE = 16
+LEVELS = 5
+TEXELS = sum((SIDE >> level) ** 2 for level in range(LEVELS))
+CRACK_STAGES = 10
+
 
 class Library:
     """Rows are only ever added, so a table that is read after a model was asked for holds that model."""
 
     def __init__(self) -> None:
-        self._block_names = tuple(facts.blocks())
         self._lock = threading.RLock()
         self._spans: dict[tuple[Maker, str], Span] = {}
         self._texture_rows: dict[bytes, int] = {}
@@ -45,7 +51,7 @@ class Library:
         self.quads = np.zeros(256, QUAD)
         self.textures = np.zeros((64, TEXELS), np.uint32)
         self.covers = np.full(1 << 16, UNLOADED, np.uint16)  # by any value that a cell can hold
-        self.block_spans = np.zeros((len(self._block_names), 2), np.int64)
+        self.block_spans = np.zeros((len(block_names()), 2), np.int64)
 
     def model(self, make: Maker, name: str) -> Span:
         with self._lock:
@@ -54,7 +60,7 @@ class Library:
             return self._spans[make, name]
 
     def load_block(self, index: int) -> None:
-        name = self._block_names[index]
+        name = block_names()[index]
         first, end = self.block_spans[index] = self.model(block_quads, name)
         if CUBE not in form(name).boxes:
             self.covers[index] = PARTIAL if end > first else AIR
@@ -93,3 +99,43 @@ def _with_room(table: np.ndarray, rows: int) -> np.ndarray:
     while len(table) < rows:
         table = np.concatenate([table, np.zeros_like(table)])
     return table
+
+
+def pyramid(picture: np.ndarray) -> np.ndarray:
+    """An RGBA picture's texels as 0xAABBGGRR, with 0 for a hole."""
+    filled = picture[..., 3:] >= 128
+    means = _levels(np.concatenate([picture[..., :3] * filled, filled], axis=-1))
+    cover = means[:, 3]
+    red, green, blue = np.rint(means[:, :3] / np.maximum(cover, 1e-9)[:, None]).astype(np.uint32).T
+    # A fixed threshold would make thin things, such as a torch, vanish in the distance.
+    shown = (cover > 0) & (cover >= min(0.5, cover[-1]))
+    return np.where(shown, red | green << 8 | blue << 16 | 0xFF000000, 0).astype(np.uint32)
+
+
+def cracks(damage: float) -> np.ndarray:
+    """The light, out of 256, that each texel of a damaged block keeps."""
+    return _cracks(min(math.ceil(max(damage, 0.0) * CRACK_STAGES), CRACK_STAGES))
+
+
+@cache
+def _cracks(stage: int) -> np.ndarray:
+    light = np.full((SIDE, SIDE, 1), 256.0)
+    chance = random.Random(4)
+    branches = 7
+    for branch in range(branches):
+        x = y = SIDE / 2
+        for step in range(CRACK_STAGES):
+            heading = math.tau * branch / branches + chance.uniform(-1.1, 1.1)
+            x, y = x + 1.1 * math.cos(heading), y + 1.1 * math.sin(heading)
+            if step < stage and 0 <= x < SIDE and 0 <= y < SIDE:
+                light[int(y), int(x)] = 70
+    return _levels(light)[:, 0].astype(np.uint32)
+
+
+def _levels(picture: np.ndarray) -> np.ndarray:
+    channels = picture.shape[-1]
+    means = (
+        picture.reshape(SIDE >> level, 1 << level, SIDE >> level, 1 << level, channels).mean(axis=(1, 3))
+        for level in range(LEVELS)
+    )
+    return np.concatenate([level.reshape(-1, channels) for level in means])

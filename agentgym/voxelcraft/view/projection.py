@@ -149,11 +149,8 @@ def _place(face: np.record, quad: np.record, origin: Point, frame: Axes, scale: 
     if swing != 0:
         corner = _swung(corner, swing, quad.hinge[0], quad.hinge[1])
         across, down = _swung(across, swing, 0.0, 0.0), _swung(down, swing, 0.0, 0.0)
-    corner, across, down = (
-        turned(frame, corner, scale),
-        turned(frame, across, scale),
-        turned(frame, down, scale),
-    )
+    corner = turned(frame, corner, scale)
+    across, down = turned(frame, across, scale), turned(frame, down, scale)
     x, y, z = corner[0] + origin[0], corner[1] + origin[1], corner[2] + origin[2]
     face.corner[0], face.corner[1], face.corner[2] = x, y, z
     face.across[0], face.across[1], face.across[2] = across

@@ -1,7 +1,6 @@
 """The textured rectangles that blocks, mobs, items and the arm are made of."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -74,13 +73,9 @@ def held_block_quads(name: str) -> list[Quad]:
 
 def arm_quads(_: str) -> list[Quad]:
     """It points along +z, with the fist at the origin."""
-    return _box((-0.25, -0.25, -2.0), (0.25, 0.25, 0.25), [_skin()] * 6)
-
-
-@cache
-def _skin() -> np.ndarray:
     grain = np.random.default_rng(0).integers(-6, 7, (4, 4, 1)).repeat(4, axis=0).repeat(4, axis=1)
-    return np.dstack([np.add(_SKIN, grain), np.full((16, 16), 255)]).astype(np.uint8)
+    skin = np.dstack([np.add(_SKIN, grain), np.full((16, 16), 255)]).astype(np.uint8)
+    return _box((-0.25, -0.25, -2.0), (0.25, 0.25, 0.25), [skin] * 6)
 
 
 def _box(

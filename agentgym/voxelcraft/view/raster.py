@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from agentgym.voxelcraft.view.jit import compiled, inlined
-from agentgym.voxelcraft.view.textures import LEVELS, SIDE, TEXELS
+from agentgym.voxelcraft.view.library import LEVELS, SIDE, TEXELS
 
 Linear = tuple[float, float, float]  # its gain per column and per row, and its value at the first pixel
 # The column of an edge, as its gain per row and two offsets: as a span's left end, and as its right end.
@@ -59,11 +59,9 @@ def paint(
     channels, packed = picture.reshape(-1), colours.reshape(-1)
     for index in range(len(packed)):
         colour = packed[index]
-        channels[3 * index], channels[3 * index + 1], channels[3 * index + 2] = (
-            colour,
-            colour >> 8,
-            colour >> 16,
-        )
+        channels[3 * index] = colour
+        channels[3 * index + 1] = colour >> 8
+        channels[3 * index + 2] = colour >> 16
     return picture
 
 
@@ -182,10 +180,8 @@ def _outline(colours: np.ndarray, nearness: np.ndarray, focal: float, face: np.r
                 pixel = int(row), int(column)
                 # The slack is for the slope of the surface within a pixel.
                 if nearness[pixel] * z * (0.98 - 2 / focal) < 1:
-                    colours[pixel], nearness[pixel] = (
-                        _lit(colours[pixel], np.uint32(_OUTLINE_LIGHT)),
-                        math.inf,
-                    )
+                    colours[pixel] = _lit(colours[pixel], np.uint32(_OUTLINE_LIGHT))
+                    nearness[pixel] = math.inf
 
 
 @inlined

@@ -1,16 +1,11 @@
 """Turns the simulation's views into a frame."""
 
-from numbers import Integral
-
 import numpy as np
 
-from agentgym.errors import InputError
 from agentgym.voxelcraft.scene import HudView, ScreenView, WorldView
-from agentgym.voxelcraft.view import screens
+from agentgym.voxelcraft.view import gui
 from agentgym.voxelcraft.view.canvas import Canvas
-from agentgym.voxelcraft.view.hud import draw_crosshair, draw_status
-from agentgym.voxelcraft.view.poses import Hand
-from agentgym.voxelcraft.view.world import WorldPainter
+from agentgym.voxelcraft.view.world import Hand, WorldPainter
 
 
 class Renderer:
@@ -21,10 +16,6 @@ class Renderer:
     """
 
     def __init__(self, size: tuple[int, int], gui_scale: int = 1) -> None:
-        if np.shape(size) != (2,) or not all(isinstance(side, Integral) and side > 0 for side in size):
-            raise InputError(f"A frame's size is a width and a height in whole pixels, not {size!r}.")
-        if gui_scale not in (1, 2):
-            raise InputError(f"gui_scale must be 1 or 2, not {gui_scale!r}.")
         self.size, self.gui_scale = (int(size[0]), int(size[1])), gui_scale
         self._world = WorldPainter(self.size)
         self._canvas = Canvas(self.size, gui_scale)
@@ -39,22 +30,22 @@ class Renderer:
         """A new uint8 array of height x width x 3."""
         if screen is not None:
             frame = self._behind_pointer(world, hud, screen).copy()
-            screens.draw_pointer(frame, self._canvas, screen)
+            gui.draw_pointer(frame, self._canvas, screen)
             return frame
         held = hud.hotbar[hud.selected]
         frame = self._world.picture(world, Hand(held[0] if held else None, hud.swing)).copy()
-        draw_status(frame, self._canvas, hud)
-        draw_crosshair(frame, self._canvas)
+        gui.draw_status(frame, self._canvas, hud)
+        gui.draw_crosshair(frame, self._canvas)
         return frame
 
     def _behind_pointer(self, world: WorldView, hud: HudView, screen: ScreenView) -> np.ndarray:
         scenery = self._world.picture(world, None)
-        contents = hud.hotbar, hud.selected, hud.health, screens.panel_contents(screen)
+        contents = hud.hotbar, hud.selected, hud.health, gui.panel_contents(screen)
         if scenery is not self._scenery or contents != self._backdrop_contents:
             backdrop = scenery.copy()
-            draw_status(backdrop, self._canvas, hud)
+            gui.draw_status(backdrop, self._canvas, hud)
             backdrop >>= 2
             backdrop += 12
-            screens.draw_panel(backdrop, self._canvas, screen)
+            gui.draw_panel(backdrop, self._canvas, screen)
             self._scenery, self._backdrop, self._backdrop_contents = scenery, backdrop, contents
         return self._backdrop

@@ -4,7 +4,7 @@ import pytest
 
 from agentgym.blocks import facts, wording
 from agentgym.blocks.catalogue import catalogue
-from agentgym.blocks.smelting import fuel_ticks, smelting
+from agentgym.blocks.recipes import fuel_ticks, smelting
 from agentgym.blocks.task import draw_start
 from agentgym.blocks.task_set import split_of
 

@@ -3,8 +3,7 @@ import pytest
 pytest.importorskip("minecraft_data")
 
 from agentgym.blocks import facts
-from agentgym.blocks.recipes import crafted, recipes
-from agentgym.blocks.smelting import fuel_ticks, smelting
+from agentgym.blocks.recipes import crafted, fuel_ticks, recipes, smelting
 
 PLANKS, STICK = "oak_planks", "stick"
 

@@ -14,9 +14,9 @@ from agentgym.blocks import facts
 from agentgym.errors import InputError
 from agentgym.voxelcraft.art import sprites
 from agentgym.voxelcraft.art.blocks import block_faces
-from agentgym.voxelcraft.art.font import text_mask
 from agentgym.voxelcraft.art.icons import icon
 from agentgym.voxelcraft.art.mobs import model
+from agentgym.voxelcraft.art.sprites import text_mask
 from agentgym.voxelcraft.forms import CUBE, form
 
 SLOT_GREY = 139

@@ -12,6 +12,7 @@ pytest.importorskip("minecraft_data")
 from agentgym.blocks import facts
 from agentgym.errors import InputError
 from agentgym.voxelcraft.art.icons import icon
+from agentgym.voxelcraft.env import VoxelCraftEnv
 from agentgym.voxelcraft.layout import slots
 from agentgym.voxelcraft.scene import Figure, HudView, ScreenView, WorldView
 from agentgym.voxelcraft.view import jit
@@ -277,7 +278,7 @@ def test_any_size_and_any_eye_give_a_frame(size):
 @pytest.mark.parametrize(("size", "gui_scale"), [((0, 64), 1), ((64.5, 64), 1), (64, 1), ((64, 64), 3)])
 def test_a_bad_size_or_scale_is_refused(size, gui_scale):
     with pytest.raises(InputError, match=r"size|gui_scale"):
-        Renderer(size, gui_scale)
+        VoxelCraftEnv(frame_size=size, gui_scale=gui_scale)
 
 
 def test_loops_compile_where_no_cache_can_be_written(monkeypatch):

@@ -10,9 +10,9 @@ from voxel_kit import game_with, hold, look, tap
 
 from agentgym.blocks import facts
 from agentgym.blocks.task import Goal
-from agentgym.voxelcraft.loot import block_drops, mob_drops
 from agentgym.voxelcraft.pack import tally
-from agentgym.voxelcraft.terrain import CLEARING, GROUND, SPAWN, WIDTH, landscape
+from agentgym.voxelcraft.stage import CLEARING, GROUND, SPAWN, WIDTH, landscape
+from agentgym.voxelcraft.tools import block_drops, mob_drops
 
 AT_EYE_LEVEL = (0, 1, 2)
 

@@ -1,4 +1,4 @@
-"""The inventory, the crafting table and the furnace."""
+"""What is drawn over the world: the hotbar, the hearts, the crosshair and an open screen."""
 
 import math
 from functools import cache, lru_cache
@@ -8,21 +8,20 @@ import numpy as np
 from agentgym.blocks import facts
 from agentgym.blocks.task import Screen
 from agentgym.voxelcraft.art import sprites
-from agentgym.voxelcraft.art.font import text_mask
-from agentgym.voxelcraft.layout import PANEL, slot_at, slots
-from agentgym.voxelcraft.scene import ScreenView
+from agentgym.voxelcraft.art.icons import icon
+from agentgym.voxelcraft.layout import CANVAS, PANEL, slot_at, slots
+from agentgym.voxelcraft.scene import HudView, ScreenView, Stack
 from agentgym.voxelcraft.view.canvas import Canvas, paste
-from agentgym.voxelcraft.view.pictures import (
-    BLACK,
-    WHITE,
-    Colour,
-    blank,
-    filled,
-    premultiplied,
-    shadowed_text,
-    stack_picture,
-    stencil,
-)
+
+Colour = tuple[int, int, int]
+
+WHITE = (255, 255, 255)
+BLACK = (0, 0, 0)
+_SHADOW = (62, 62, 62)
+
+_CELL = 20
+_STATUS_WIDTH, _STATUS_HEIGHT = 184, 39
+_BAR_TOP = 17
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = PANEL
 _PANEL_GREY, _PANEL_SHADE = (198, 198, 198), (85, 85, 85)
@@ -42,6 +41,54 @@ _ARROW_MIDDLES: dict[Screen, tuple[int, int]] = {
 }
 _FLAME_MIDDLE = (64, 43)
 _PORTRAIT = (25, 7, 51, 72)
+
+
+def draw_status(frame: np.ndarray, canvas: Canvas, hud: HudView) -> None:
+    """As in the game, it keeps to the frame's bottom at either GUI scale."""
+    status = _status(hud.hotbar, hud.selected, min(max(math.ceil(hud.health), 0), 20))
+    canvas.draw(frame, status, (CANVAS[0] - _STATUS_WIDTH) / 2, canvas.bottom - _STATUS_HEIGHT)
+
+
+def draw_crosshair(frame: np.ndarray, canvas: Canvas) -> None:
+    canvas.point(frame, _crosshair(), CANVAS[0] / 2, CANVAS[1] / 2, tip=6)
+
+
+@lru_cache(maxsize=256)
+def _status(hotbar: tuple[Stack | None, ...], selected: int, half_hearts: int) -> np.ndarray:
+    picture = _empty_status(selected, half_hearts).copy()
+    for index, stack in enumerate(hotbar):
+        if stack:
+            paste(picture, stack_picture(stack), 4 + _CELL * index, _BAR_TOP + 3)
+    return picture
+
+
+@cache
+def _empty_status(selected: int, half_hearts: int) -> np.ndarray:
+    picture = blank(_STATUS_WIDTH, _STATUS_HEIGHT)
+    for index in range(10):
+        paste(picture, premultiplied(sprites.heart(half_hearts / 2 - index)), 1 + 8 * index, 0)
+    paste(picture, filled(9 * _CELL + 2, _CELL + 2, (24, 24, 24), 190), 1, _BAR_TOP)
+    for index in range(9):
+        paste(picture, _border(_CELL, (140, 140, 140), (92, 92, 92)), 2 + _CELL * index, _BAR_TOP + 1)
+    paste(picture, _border(_CELL + 4, BLACK, WHITE, WHITE, (170, 170, 170)), _CELL * selected, _BAR_TOP - 1)
+    return picture
+
+
+def _border(size: int, *rings: Colour) -> np.ndarray:
+    picture = blank(size, size)
+    for inset, colour in enumerate(rings):
+        picture[inset : size - inset, inset : size - inset] = (*colour, 255)
+    picture[len(rings) : -len(rings), len(rings) : -len(rings)] = 0
+    return picture
+
+
+@cache
+def _crosshair() -> np.ndarray:
+    """Two pixels thick, so that it is centred, and with a dark rim that shows on snow and sky."""
+    picture = blank(12, 12)
+    picture[4:8, :] = picture[:, 4:8] = (*BLACK, 90)
+    picture[5:7, 1:-1] = picture[1:-1, 5:7] = (*WHITE, 255)
+    return picture
 
 
 def panel_contents(view: ScreenView) -> tuple[object, ...]:
@@ -98,7 +145,7 @@ def _empty_panel(screen: Screen) -> np.ndarray:
         well = _bevel(slot.size, slot.size, _SLOT_SHADE, _SLOT_GREY, WHITE)
         paste(panel, well, slot.left - _LEFT, slot.top - _TOP)
     for title, left, top in _TITLES[screen]:
-        paste(panel, stencil(text_mask(title), _TITLE), left, top)
+        paste(panel, stencil(sprites.text_mask(title), _TITLE), left, top)
     _paste_centred(panel, stencil(_arrow_mask(screen), _SLOT_GREY), _ARROW_MIDDLES[screen])
     if screen == "furnace":
         _paste_centred(panel, stencil(sprites.flame()[..., 3] > 0, _SLOT_GREY), _FLAME_MIDDLE)
@@ -163,3 +210,41 @@ def _highlight(slot_size: int) -> np.ndarray:
 @cache
 def _cursor() -> np.ndarray:
     return premultiplied(sprites.cursor())
+
+
+def premultiplied(rgba: np.ndarray) -> np.ndarray:
+    picture = np.array(rgba, np.uint8, order="C")
+    picture[..., :3] = picture[..., :3] * (picture[..., 3:] / 255)
+    return picture
+
+
+def blank(width: int, height: int) -> np.ndarray:
+    return np.zeros((height, width, 4), np.uint8)
+
+
+def filled(width: int, height: int, colour: Colour, alpha: int = 255) -> np.ndarray:
+    return premultiplied(np.full((height, width, 4), (*colour, alpha)))
+
+
+def stencil(mask: np.ndarray, colour: Colour) -> np.ndarray:
+    return np.ascontiguousarray(mask[..., None] * np.array((*colour, 255), np.uint8))
+
+
+def shadowed_text(text: str) -> np.ndarray:
+    mask = sprites.text_mask(text)
+    picture = blank(mask.shape[1] + 1, mask.shape[0] + 1)
+    paste(picture, stencil(mask, _SHADOW), 1, 1)
+    paste(picture, stencil(mask, WHITE), 0, 0)
+    return picture
+
+
+@lru_cache(maxsize=4096)
+def stack_picture(stack: Stack) -> np.ndarray:
+    """The 16x16 icon, with a count that overhangs it by a pixel."""
+    item, count = stack
+    picture = blank(17, 17)
+    paste(picture, premultiplied(icon(item)), 0, 0)
+    if count != 1:
+        digits = shadowed_text(str(count))
+        paste(picture, digits, 17 - digits.shape[1], 9)
+    return picture
