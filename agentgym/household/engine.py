@@ -1,14 +1,16 @@
-"""The fast engine: ALFWorld's rules as plain functions from one immutable state to the next."""
+"""The fast engine: ALFWorld's rules in plain Python."""
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 from agentgym.household import feedback
 from agentgym.household.catalogue import TREATMENTS
 from agentgym.household.game import Game
 
-T = TypeVar("T")
+_VERB_AT = {kind: verb for verb, treatment in TREATMENTS.items() for kind in treatment.stations}
+_KNIVES = ("knife", "butterknife")
 
 
 class Turn(NamedTuple):
@@ -28,78 +30,178 @@ class Engine(Protocol):
         """Play a command that has no white space around it."""
 
 
-_VERB_AT = {kind: verb for verb, treatment in TREATMENTS.items() for kind in treatment.stations}
-_KNIVES = ("knife", "butterknife")
+@dataclass
+class State:
+    """What commands change. Each method is a rule: it makes its change, and returns the game's reply."""
 
-
-class State(NamedTuple):
     location: int
     held: int | None
-    closed: frozenset[int]
-    contents: tuple[tuple[int, ...], ...]  # by receptacle, in listing order
-    traits: tuple[frozenset[str], ...]  # by item
+    closed: set[int]
+    contents: list[frozenset[int]]  # by receptacle
+    traits: list[frozenset[str]]  # by item
     # By item. Kept apart from `contents` because the two can disagree, and `slice` and `look` read this one.
-    locations: tuple[frozenset[int], ...]
-    taken: frozenset[tuple[int, int]]  # (item, receptacle that it left and has not returned to)
+    locations: list[frozenset[int]]
+    taken: set[tuple[int, int]]  # (item, receptacle that it left and has not returned to)
+
+    def go(self, game: Game, place: int) -> str:
+        self.location = game.receptacles[place].location
+        name = game.location_names[self.location] if game.location_names else game.receptacles[place].name
+        return f"You arrive at {name}. {self.view(game, place)}"
+
+    def open(self, game: Game, place: int) -> str:
+        self.closed.remove(place)
+        return f"You open the {game.receptacles[place].name}. {self.view(game, place)}"
+
+    def close(self, game: Game, place: int) -> str:
+        self.closed.add(place)
+        return f"You close the {game.receptacles[place].name}."
+
+    def take(self, game: Game, item: int, place: int) -> str:
+        self.held = item
+        self.contents[place] -= {item}
+        self.locations[item] -= {self.location}
+        self.taken.add((item, place))
+        return f"You pick up the {game.items[item].name} from the {game.receptacles[place].name}."
+
+    def put(self, game: Game, item: int, place: int) -> str:
+        self.held = None
+        self.contents[place] |= {item}
+        self.locations[item] |= {self.location}
+        self.taken.discard((item, place))
+        return feedback.PUT_FEEDBACK[game.wording].format(game.items[item].name, game.receptacles[place].name)
+
+    def treat(self, game: Game, item: int, place: int) -> str:
+        station = game.receptacles[place]
+        verb = _VERB_AT[station.kind]
+        self.traits[item] = self.traits[item] - {TREATMENTS[verb].removes} | {TREATMENTS[verb].gives}
+        return f"You {verb} the {game.items[item].name} using the {station.name}."
+
+    def use(self, game: Game, item: int) -> str:
+        # ALFWorld remembers that a lamp was ever switched, so a second use does not turn it off.
+        self.traits[item] |= {"toggled"}
+        return f"You turn on the {game.items[item].name}."
+
+    def slice(self, game: Game, item: int, knife: int) -> str:
+        self.traits[item] |= {"sliced"}
+        return f"You sliced the {game.items[item].name} with the {game.items[knife].name}."
+
+    def view(self, game: Game, place: int) -> str:
+        receptacle = game.receptacles[place]
+        if place in self.closed:
+            return f"The {receptacle.name} is closed."
+        contents = feedback.listing(game.items[item].name for item in sorted(self.contents[place]))
+        if receptacle.openable:
+            return f"The {receptacle.name} is open. In it, you see {contents}."
+        return f"On the {receptacle.name}, you see {contents}."
+
+    def examine(self, game: Game, item: int) -> str:
+        contents = (game.items[inner].name for inner in game.items[item].contents)
+        return feedback.describe_item(game.items[item].name, self.traits[item], contents)
+
+    def inventory(self, game: Game) -> str:
+        if self.held is None:
+            return "You are not carrying anything."
+        return f"You are carrying: a {game.items[self.held].name}."
+
+    def help(self, game: Game) -> str:
+        return feedback.HELP
+
+    def look(self, game: Game) -> str:
+        facing = [receptacle.name for receptacle in game.receptacles if receptacle.location == self.location]
+        if not facing:
+            return feedback.survey(())  # only the introduction lists the room
+        # An item is named once for each receptacle here that it was taken from.
+        beside = feedback.listing(
+            game.items[item].name
+            for item, place in sorted(self.taken)
+            if game.receptacles[place].location == self.location and self.location in self.locations[item]
+        )
+        return f"You are facing the {feedback.join(facing)}. Next to it, you see {beside}."
 
 
-Outcome = tuple[State, str]
-# A rule, and the indices that it takes after the game and the state.
-Move = tuple[Callable[..., Outcome], tuple[int, ...]]
+# A rule of `State`, and the indices that it takes after the game.
+Move = tuple[Callable[..., str], tuple[int, ...]]
 
 
 class FastEngine:
-    """Plays a `Game`. Every field is replaced and never changed, so a copy costs nothing."""
+    """Plays a `Game`."""
 
     def __init__(self, game: Game) -> None:
-        self._game = game
-        self._journeys: dict[str, Move] = {
-            f"go to {receptacle.name}": (_go, (index,)) for index, receptacle in enumerate(game.receptacles)
-        }
+        self._game, self._state = game, _first_state(game)
+        self._journeys: dict[str, Move] = {}
         self._within_reach: dict[int, list[int]] = {}
-        for index, receptacle in enumerate(game.receptacles):
-            self._within_reach.setdefault(receptacle.location, []).append(index)
+        for place, receptacle in enumerate(game.receptacles):
+            self._journeys[f"go to {receptacle.name}"] = (State.go, (place,))
+            self._within_reach.setdefault(receptacle.location, []).append(place)
         self._targets = [
             place for place, piece in enumerate(game.receptacles) if piece.kind == game.goal.target
         ]
-        state = _first_state(game)
         if game.start in self._within_reach:
-            _, view = _look(game, state)
+            view = self._state.look(game)
         else:
             view = feedback.survey(receptacle.name for receptacle in game.receptacles)
         self.turn: Turn
-        self._enter(state, feedback.introduction(view, game.task))
+        self._begin_turn(feedback.introduction(view, game.task))
 
     def step(self, command: str) -> None:
         if command in self._moves:
             rule, indices = self._moves[command]
-            self._enter(*rule(self._game, self._state, *indices))
+            self._begin_turn(rule(self._state, self._game, *indices))
         else:
             self.turn = self.turn._replace(text=feedback.NOTHING_HAPPENS)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FastEngine":
-        return copy.copy(self)
+        """Only the state's own lists and sets are changed in place, so the copy shares all else."""
+        twin = copy.copy(self)
+        twin._state = State(*map(copy.copy, vars(self._state).values()))
+        return twin
 
-    def _enter(self, state: State, text: str) -> None:
-        here = self._within_reach.get(state.location, [])
-        self._state = state
-        self._moves = self._list_moves(state, here)
-        self.turn = Turn(text, tuple(sorted(self._moves)), self._is_won(state, here))
-
-    def _list_moves(self, state: State, here: list[int]) -> dict[str, Move]:
-        game = self._game
-        moves = {**self._journeys, "look": (_look, ()), "inventory": (_inventory, ())}
-        if game.has_help:
-            moves["help"] = (_help, ())
+    def _begin_turn(self, text: str) -> None:
+        here = self._within_reach.get(self._state.location, [])
+        self._moves: dict[str, Move] = dict(self._journeys)
+        self._moves.update(look=(State.look, ()), inventory=(State.inventory, ()))
+        if self._game.has_help:
+            self._moves["help"] = (State.help, ())
         for place in here:
-            del moves[f"go to {game.receptacles[place].name}"]
-            _add_receptacle_moves(moves, game, state, place)
-        if state.held is not None:
-            _add_held_moves(moves, game, state, state.held, here)
-        return moves
+            self._add_receptacle_moves(place)
+        if self._state.held is not None:
+            self._add_held_moves(self._state.held, here)
+        self.turn = Turn(text, tuple(sorted(self._moves)), self._is_won(here))
 
-    def _is_won(self, state: State, here: list[int]) -> bool:
-        items, goal = self._game.items, self._game.goal
+    def _add_receptacle_moves(self, place: int) -> None:
+        game, state, moves = self._game, self._state, self._moves
+        name, closed = game.receptacles[place].name, place in state.closed
+        del moves[f"go to {name}"]
+        moves[f"examine {name}"] = (State.view, (place,))
+        if closed:
+            moves[f"open {name}"] = (State.open, (place,))
+        elif game.receptacles[place].openable:
+            moves[f"close {name}"] = (State.close, (place,))
+        for item in state.contents[place]:
+            if state.held is None and not closed and "pickupable" in state.traits[item]:
+                moves[f"take {game.items[item].name} from {name}"] = (State.take, (item, place))
+            if "toggleable" in state.traits[item]:
+                moves[f"use {game.items[item].name}"] = (State.use, (item,))
+
+    def _add_held_moves(self, held: int, here: list[int]) -> None:
+        game, state, moves = self._game, self._state, self._moves
+        item = game.items[held]
+        moves[f"examine {item.name}"] = (State.examine, (held,))
+        for place in here:
+            receptacle = game.receptacles[place]
+            if place not in state.closed and (receptacle.kind, item.kind) in game.can_contain:
+                command = feedback.PUT_COMMAND[game.wording].format(item.name, receptacle.name)
+                moves[command] = (State.put, (held, place))
+            verb = _VERB_AT.get(receptacle.kind)
+            if verb and TREATMENTS[verb].needs in item.traits:
+                moves[f"{verb} {item.name} with {receptacle.name}"] = (State.treat, (held, place))
+        if item.kind in _KNIVES:
+            for index, other in enumerate(game.items):
+                if "sliceable" in other.traits and state.location in state.locations[index]:
+                    moves[f"slice {other.name} with {item.name}"] = (State.slice, (index, held))
+
+    def _is_won(self, here: list[int]) -> bool:
+        state, items, goal = self._state, self._game.items, self._game.goal
         if goal.category == "look":
             if state.held is None or items[state.held].kind != goal.item:
                 return False
@@ -120,154 +222,16 @@ class FastEngine:
 
 
 def _first_state(game: Game) -> State:
-    contents: list[list[int]] = [[] for _ in game.receptacles]
+    contents = [frozenset[int]()] * len(game.receptacles)
     for index, item in enumerate(game.items):
         for place in item.inside:
-            contents[place].append(index)
-    closed = [place for place, piece in enumerate(game.receptacles) if piece.openable and not piece.opened]
+            contents[place] |= {index}
     return State(
         location=game.start,
         held=None,
-        closed=frozenset(closed),
-        contents=tuple(map(tuple, contents)),
-        traits=tuple(item.traits for item in game.items),
-        locations=tuple(frozenset(item.locations) for item in game.items),
-        taken=frozenset(),
+        closed={place for place, piece in enumerate(game.receptacles) if piece.openable and not piece.opened},
+        contents=contents,
+        traits=[item.traits for item in game.items],
+        locations=[frozenset(item.locations) for item in game.items],
+        taken=set(),
     )
-
-
-def _add_receptacle_moves(moves: dict[str, Move], game: Game, state: State, place: int) -> None:
-    name, closed = game.receptacles[place].name, place in state.closed
-    moves[f"examine {name}"] = (_examine_receptacle, (place,))
-    if closed:
-        moves[f"open {name}"] = (_open, (place,))
-    elif game.receptacles[place].openable:
-        moves[f"close {name}"] = (_close, (place,))
-    for item in state.contents[place]:
-        traits = state.traits[item]
-        if state.held is None and not closed and "pickupable" in traits:
-            moves[f"take {game.items[item].name} from {name}"] = (_take, (item, place))
-        if "toggleable" in traits:
-            moves[f"use {game.items[item].name}"] = (_use, (item,))
-
-
-def _add_held_moves(moves: dict[str, Move], game: Game, state: State, held: int, here: list[int]) -> None:
-    item = game.items[held]
-    moves[f"examine {item.name}"] = (_examine_item, (held,))
-    for place in here:
-        receptacle = game.receptacles[place]
-        if place not in state.closed and (receptacle.kind, item.kind) in game.can_contain:
-            command = feedback.PUT_COMMAND[game.wording].format(item.name, receptacle.name)
-            moves[command] = (_put, (held, place))
-        verb = _VERB_AT.get(receptacle.kind)
-        if verb and TREATMENTS[verb].needs in item.traits:
-            moves[f"{verb} {item.name} with {receptacle.name}"] = (_treat, (held, place))
-    if item.kind in _KNIVES:
-        for index, other in enumerate(game.items):
-            if "sliceable" in other.traits and state.location in state.locations[index]:
-                moves[f"slice {other.name} with {item.name}"] = (_slice, (index, held))
-
-
-def _go(game: Game, state: State, place: int) -> Outcome:
-    receptacle = game.receptacles[place]
-    name = game.location_names[receptacle.location] if game.location_names else receptacle.name
-    return state._replace(location=receptacle.location), f"You arrive at {name}. {_view(game, state, place)}"
-
-
-def _open(game: Game, state: State, place: int) -> Outcome:
-    state = state._replace(closed=state.closed - {place})
-    return state, f"You open the {game.receptacles[place].name}. {_view(game, state, place)}"
-
-
-def _close(game: Game, state: State, place: int) -> Outcome:
-    return state._replace(closed=state.closed | {place}), f"You close the {game.receptacles[place].name}."
-
-
-def _take(game: Game, state: State, item: int, place: int) -> Outcome:
-    state = state._replace(
-        held=item,
-        contents=_with(
-            state.contents, place, tuple(other for other in state.contents[place] if other != item)
-        ),
-        locations=_with(state.locations, item, state.locations[item] - {state.location}),
-        taken=state.taken | {(item, place)},
-    )
-    return state, f"You pick up the {game.items[item].name} from the {game.receptacles[place].name}."
-
-
-def _put(game: Game, state: State, item: int, place: int) -> Outcome:
-    state = state._replace(
-        held=None,
-        contents=_with(state.contents, place, tuple(sorted({*state.contents[place], item}))),
-        locations=_with(state.locations, item, state.locations[item] | {state.location}),
-        taken=state.taken - {(item, place)},
-    )
-    sentence = feedback.PUT_FEEDBACK[game.wording]
-    return state, sentence.format(game.items[item].name, game.receptacles[place].name)
-
-
-def _treat(game: Game, state: State, item: int, place: int) -> Outcome:
-    station = game.receptacles[place]
-    verb = _VERB_AT[station.kind]
-    state = _mark(state, item, TREATMENTS[verb].gives, TREATMENTS[verb].removes)
-    return state, f"You {verb} the {game.items[item].name} using the {station.name}."
-
-
-def _use(game: Game, state: State, item: int) -> Outcome:
-    # ALFWorld remembers that a lamp was ever switched, so a second use does not turn it off.
-    return _mark(state, item, "toggled"), f"You turn on the {game.items[item].name}."
-
-
-def _slice(game: Game, state: State, item: int, knife: int) -> Outcome:
-    text = f"You sliced the {game.items[item].name} with the {game.items[knife].name}."
-    return _mark(state, item, "sliced"), text
-
-
-def _examine_receptacle(game: Game, state: State, place: int) -> Outcome:
-    return state, _view(game, state, place)
-
-
-def _examine_item(game: Game, state: State, item: int) -> Outcome:
-    contents = (game.items[inner].name for inner in game.items[item].contents)
-    return state, feedback.describe_item(game.items[item].name, state.traits[item], contents)
-
-
-def _inventory(game: Game, state: State) -> Outcome:
-    if state.held is None:
-        return state, "You are not carrying anything."
-    return state, f"You are carrying: a {game.items[state.held].name}."
-
-
-def _help(game: Game, state: State) -> Outcome:
-    return state, feedback.HELP
-
-
-def _look(game: Game, state: State) -> Outcome:
-    facing = [receptacle.name for receptacle in game.receptacles if receptacle.location == state.location]
-    if not facing:
-        return state, feedback.survey(())  # only the introduction lists the room
-    # An item is named once for each receptacle here that it was taken from.
-    beside = feedback.listing(
-        game.items[item].name
-        for item, place in sorted(state.taken)
-        if game.receptacles[place].location == state.location and state.location in state.locations[item]
-    )
-    return state, f"You are facing the {feedback.join(facing)}. Next to it, you see {beside}."
-
-
-def _view(game: Game, state: State, place: int) -> str:
-    receptacle = game.receptacles[place]
-    if place in state.closed:
-        return f"The {receptacle.name} is closed."
-    contents = feedback.listing(game.items[item].name for item in state.contents[place])
-    if receptacle.openable:
-        return f"The {receptacle.name} is open. In it, you see {contents}."
-    return f"On the {receptacle.name}, you see {contents}."
-
-
-def _mark(state: State, item: int, gained: str, lost: str = "") -> State:
-    return state._replace(traits=_with(state.traits, item, state.traits[item] - {lost} | {gained}))
-
-
-def _with(values: tuple[T, ...], index: int, value: T) -> tuple[T, ...]:
-    return (*values[:index], value, *values[index + 1 :])

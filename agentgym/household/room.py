@@ -82,7 +82,10 @@ class RoomEnv(gymnasium.Env[Observation, str], ABC):
         command = action.strip()
         if self.translate:
             command = feedback.translate_put(command, episode.game.wording)
-        reason = "" if command in episode.engine.turn.admissible else _why_refused(command, episode.game)
+        reason = ""
+        if command not in episode.engine.turn.admissible:
+            # From its form alone, so as not to reveal what the room holds.
+            reason = IMPOSSIBLE if feedback.is_well_formed(command, episode.game.wording) else MALFORMED
         episode.engine.step(command)
         episode.steps += 1
         observation, info = self._observe(episode, command)
@@ -133,8 +136,3 @@ class RoomEnv(gymnasium.Env[Observation, str], ABC):
             "wording": game.wording,
         }
         return {"task": game.task, "text": text, "admissible": admissible}, info
-
-
-def _why_refused(command: str, game: Game) -> str:
-    """The `reason` of a refused command, from its form alone, so as not to reveal what the room holds."""
-    return IMPOSSIBLE if feedback.is_well_formed(command, game.wording) else MALFORMED
