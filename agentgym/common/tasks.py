@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from agentgym.errors import InputError, unknown
@@ -11,12 +11,27 @@ GENERATED_SPLITS = {"train": "train", "validation": "valid", "test": "test"}  # 
 LISTED_TASKS = 1000  # how many task ids a generated split lists
 FRESH_TASKS = 2**48  # a reset with no task id draws a task number below this
 
+Selection = str | Sequence[str]
+
 
 def whole_number(name: str, value: object, least: int = 1) -> int:
     """`value` as an int. Raises InputError, naming the argument `name`, unless it is at least `least`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def chosen_names(what: str, given: Selection, known: Sequence[str], or_none: bool = False) -> tuple[str, ...]:
+    """The names in a list or in text such as "seen,both", checked against `known` and put in its order."""
+    listed = given.replace(",", " ").replace("+", " ").split() if isinstance(given, str) else given
+    if not isinstance(listed, list | tuple | set | frozenset) or not (listed or (or_none and given != "")):
+        raise InputError(f"Give a {what} or several, from {', '.join(known)}, not {given!r}.")
+    if or_none and list(listed) == ["none"]:
+        return ()
+    for name in listed:
+        if name not in known:
+            raise unknown(what, name, [*known, "none"] if or_none else known)
+    return tuple(name for name in known if name in listed)
 
 
 def chosen_task(options: dict[str, Any] | None) -> str | None:

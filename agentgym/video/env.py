@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from gymnasium import spaces
 
 from agentgym.common.episodic import state_key
-from agentgym.common.tasks import FRESH_TASKS, LISTED_TASKS, whole_number
+from agentgym.common.tasks import FRESH_TASKS, LISTED_TASKS, Selection, chosen_names, whole_number
 from agentgym.errors import InputError, require
 from agentgym.questions.env import AnswerEnv, Columns, Data, Observation, Outcome
 from agentgym.questions.grading.clips import grade
@@ -21,7 +21,6 @@ from agentgym.spaces import Frames, Sound, Times, UnicodeText
 from agentgym.video import generator, scenes
 from agentgym.video.cache import shared_cache
 from agentgym.video.checking import MediaReport, check_media
-from agentgym.video.choosing import Selection, chosen_names, task_numbers
 from agentgym.video.decoding import BrokenClip, decode
 from agentgym.video.locating import locate
 from agentgym.video.records import Clip
@@ -116,7 +115,7 @@ class VideoQAEnv(AnswerEnv):
     def task_ids(self) -> list[str]:
         """The tasks of the split, or a fixed sample of the chosen levels if it is endless."""
         if not self._set:
-            return [f"{self.split}/{number}" for number in task_numbers(self.levels, LISTED_TASKS)]
+            return [f"{self.split}/{number}" for number in generator.task_numbers(self.levels, LISTED_TASKS)]
         skipped = self._skipped()
         return [task_id for task_id in self._set.questions if task_id not in skipped]
 

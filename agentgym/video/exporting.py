@@ -7,10 +7,9 @@ from pathlib import Path
 
 from agentgym.common.files import atomic_folder
 from agentgym.common.progress import count_progress
-from agentgym.common.tasks import GENERATED_SPLITS, whole_number
+from agentgym.common.tasks import GENERATED_SPLITS, Selection, chosen_names, whole_number
 from agentgym.errors import InputError, require
 from agentgym.video import generator, scenes
-from agentgym.video.choosing import Selection, chosen_names, task_numbers
 from agentgym.video.mp4 import FRAME_RATE, write_mp4
 from agentgym.video.records import Clip
 from agentgym.video.sampling import LARGEST_FRAME_SIZE
@@ -32,7 +31,7 @@ def write_clips(
     require("av", "video")
     count = whole_number("count", count)
     splits = chosen_names("split", splits, _SPLITS)
-    numbers = task_numbers(chosen_names("level", levels, generator.LEVELS), count)
+    numbers = generator.task_numbers(chosen_names("level", levels, generator.LEVELS), count)
     if whole_number("frame_size", frame_size) > LARGEST_FRAME_SIZE:
         raise InputError(f"frame_size may be at most {LARGEST_FRAME_SIZE:,}, not {frame_size:,}.")
     target = Path(folder).expanduser().resolve()

@@ -1,5 +1,6 @@
 """Questions on generated clips, at three levels."""
 
+import itertools
 import random
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from agentgym.video.scenes import COLOURS, PLACES, SECONDS, SOUND_SECONDS, VOICE
 _SLOTS = 7  # a clip has room for this many sounds
 _RUN = 6  # questions on number and order have this many, so the sound alone gives no answer
 _TURNS = {"first": 0, "second": 1, "third": 2, "last": -1}
+_OPTIONS = {"colour": tuple(COLOURS), "shape": tuple(VOICES), "way": ("up", "down"), "place": PLACES}
 
 LEVELS = ("seen", "both", "where")
 _MIX = (*LEVELS, "both", "both", "both")  # that level has the hardest questions
@@ -22,27 +24,41 @@ HINTS = {
 }
 
 
-class _Draft(NamedTuple):
-    text: str
-    answer: str
-    options: Sequence[str]
+class _Subject(NamedTuple):
+    thing: Thing  # what the question is about
+    sounding: list[Thing]  # the maker of each sound, in order
+    turn: str = ""
+
+
+class _Kind(NamedTuple):
+    draw: Callable[[random.Random, Sequence[Thing]], _Subject]
+    text: str  # this and `solution` are templates for the facts that `generate` lists
+    asks: str  # the fact that is the answer
     solution: str
-    sounding: Sequence[Thing]
 
 
 def level_of(number: int) -> str:
     return _MIX[number % len(_MIX)]
 
 
+def task_numbers(levels: Sequence[str], how_many: int) -> list[int]:
+    """The numbers of a split's first generated tasks at these levels."""
+    numbers = (number for number in itertools.count() if level_of(number) in levels)
+    return list(itertools.islice(numbers, how_many))
+
+
 def generate(split: str, number: int) -> tuple[Question, Scene]:
     level, rng = level_of(number), random.Random(f"video/{split}/{number}")
     things = _things(rng, rng.randint(1 if level == "seen" else 2, len(PLACES)))
-    kind = rng.choice(list(_KINDS[level]))
-    draft = _KINDS[level][kind](rng, things)
-    options = tuple(draft.options)
-    gold = chr(ord("A") + options.index(draft.answer)) if options else draft.answer
-    question = Question(f"{split}/{number}", draft.text, (gold,), f"{level}/{kind}", options, draft.solution)
-    return question, Scene(things, _sounds(rng, draft.sounding))
+    name, kind = rng.choice(list(_KINDS[level].items()))
+    thing, sounding, turn = kind.draw(rng, things)
+    way = "down" if thing.heights[0] < thing.heights[1] else "up"
+    facts = {**vars(thing), "way": way, "turn": turn, "times": str(sounding.count(thing))}
+    text, solution = kind.text.format(**facts), kind.solution.format(**facts)
+    answer, options = facts[kind.asks], _OPTIONS.get(kind.asks, ())
+    gold = chr(ord("A") + options.index(answer)) if options else answer
+    question = Question(f"{split}/{number}", text, (gold,), f"{level}/{name}", options, solution)
+    return question, Scene(things, _sounds(rng, sounding))
 
 
 def _things(rng: random.Random, count: int) -> tuple[Thing, ...]:
@@ -67,77 +83,44 @@ def _sounds(rng: random.Random, sounding: Sequence[Thing]) -> tuple[SoundEvent, 
     )
 
 
-def _some(rng: random.Random, things: Sequence[Thing]) -> list[Thing]:
-    return rng.sample(things, rng.randint(min(2, len(things)), len(things)))
-
-
-def _colour(rng: random.Random, things: Sequence[Thing]) -> _Draft:
+def _any_thing(rng: random.Random, things: Sequence[Thing]) -> _Subject:
     thing = rng.choice(things)
-    solution = f"The {thing.shape} is {thing.colour}."
-    text = f"What colour is the {thing.shape}?"
-    return _Draft(text, thing.colour, [*COLOURS], solution, _some(rng, things))
+    return _Subject(thing, rng.sample(things, rng.randint(min(2, len(things)), len(things))))
 
 
-def _shape(rng: random.Random, things: Sequence[Thing]) -> _Draft:
+def _heard_alone(rng: random.Random, things: Sequence[Thing]) -> _Subject:
     thing = rng.choice(things)
-    solution = f"The {thing.colour} one is a {thing.shape}."
-    text = f"What shape is the {thing.colour} object?"
-    return _Draft(text, thing.shape, [*VOICES], solution, _some(rng, things))
+    return _Subject(thing, [thing] * rng.randint(1, 3))
 
 
-def _motion(rng: random.Random, things: Sequence[Thing]) -> _Draft:
-    thing = rng.choice(things)
-    way = "down" if thing.heights[0] < thing.heights[1] else "up"
-    text, solution = f"Which way does the {thing.colour} object move?", f"The {thing.colour} one goes {way}."
-    return _Draft(text, way, ["up", "down"], solution, _some(rng, things))
+def _in_turn(rng: random.Random, things: Sequence[Thing]) -> _Subject:
+    sounding = rng.sample([*things, *rng.choices(things, k=_RUN - len(things))], _RUN)
+    turn = rng.choice(list(_TURNS))
+    return _Subject(sounding[_TURNS[turn]], sounding, turn)
 
 
-def _place(rng: random.Random, things: Sequence[Thing]) -> _Draft:
-    thing = rng.choice(things)
-    return _Draft(f"Where is the {thing.shape}?", thing.place, PLACES, _placed(thing), _some(rng, things))
-
-
-def _placed(thing: Thing) -> str:
-    return f"The {thing.shape} is at the {thing.place}."
-
-
-def _heard(thing: Thing, when: str, sounding: Sequence[Thing]) -> _Draft:
-    solution = f"I hear the {thing.shape}. The {thing.shape} is {thing.colour}."
-    text = f"What colour is the object that sounded{when}?"
-    return _Draft(text, thing.colour, [*COLOURS], solution, sounding)
-
-
-def _which(rng: random.Random, things: Sequence[Thing]) -> _Draft:
-    thing = rng.choice(things)
-    return _heard(thing, "", [thing] * rng.randint(1, 3))
-
-
-def _order(rng: random.Random, things: Sequence[Thing]) -> _Draft:
-    sounding, turn = _mixed(rng, things, rng.choices(things, k=_RUN - len(things))), rng.choice(list(_TURNS))
-    return _heard(sounding[_TURNS[turn]], f" {turn}", sounding)
-
-
-def _count(rng: random.Random, things: Sequence[Thing]) -> _Draft:
+def _counted(rng: random.Random, things: Sequence[Thing]) -> _Subject:
     thing, *others = rng.sample(things, len(things))
     times = rng.randint(0, _RUN)
-    sounding = _mixed(rng, [thing] * times, rng.choices(others, k=_RUN - times))
-    solution = f"The {thing.colour} one is a {thing.shape}. Its sounds: {times}."
-    return _Draft(f"How many times did the {thing.colour} object sound?", str(times), [], solution, sounding)
+    return _Subject(thing, rng.sample([thing] * times + rng.choices(others, k=_RUN - times), _RUN))
 
 
-def _mixed(rng: random.Random, some: Sequence[Thing], more: Sequence[Thing]) -> list[Thing]:
-    return rng.sample([*some, *more], len(some) + len(more))
+_ITS_COLOUR, _ITS_PLACE = "The {shape} is {colour}.", "The {shape} is at the {place}."
+_ITS_SHAPE, _ITS_WAY = "The {colour} one is a {shape}.", "The {colour} one goes {way}."
+_ITS_TIMES = _ITS_SHAPE + " Its sounds: {times}."
+_HEARD_COLOUR, _HEARD_PLACE = "I hear the {shape}. " + _ITS_COLOUR, "I hear the {shape}. " + _ITS_PLACE
 
-
-def _source(rng: random.Random, things: Sequence[Thing]) -> _Draft:
-    thing = rng.choice(things)
-    solution = f"I hear the {thing.shape}. {_placed(thing)}"
-    text = "Where did the sound come from?"
-    return _Draft(text, thing.place, PLACES, solution, [thing] * rng.randint(1, 3))
-
-
-_KINDS: dict[str, dict[str, Callable[[random.Random, Sequence[Thing]], _Draft]]] = {
-    "seen": {"colour": _colour, "shape": _shape, "motion": _motion, "place": _place},
-    "both": {"which": _which, "order": _order, "count": _count},
-    "where": {"source": _source},
+_KINDS = {
+    "seen": {
+        "colour": _Kind(_any_thing, "What colour is the {shape}?", "colour", _ITS_COLOUR),
+        "shape": _Kind(_any_thing, "What shape is the {colour} object?", "shape", _ITS_SHAPE),
+        "motion": _Kind(_any_thing, "Which way does the {colour} object move?", "way", _ITS_WAY),
+        "place": _Kind(_any_thing, "Where is the {shape}?", "place", _ITS_PLACE),
+    },
+    "both": {
+        "which": _Kind(_heard_alone, "What colour is the object that sounded?", "colour", _HEARD_COLOUR),
+        "order": _Kind(_in_turn, "What colour is the object that sounded {turn}?", "colour", _HEARD_COLOUR),
+        "count": _Kind(_counted, "How many times did the {colour} object sound?", "times", _ITS_TIMES),
+    },
+    "where": {"source": _Kind(_heard_alone, "Where did the sound come from?", "place", _HEARD_PLACE)},
 }

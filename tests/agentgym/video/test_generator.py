@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
-from agentgym.video.choosing import task_numbers
-from agentgym.video.generator import generate
+from agentgym.video.generator import generate, task_numbers
 from agentgym.video.records import SAMPLE_RATE
 from agentgym.video.scenes import COLOURS, PLACES, SECONDS, VOICES
 
