@@ -3,9 +3,10 @@
 import os
 from typing import Any
 
+from agentgym.alfworld.download import GAME_FILE
 from agentgym.alfworld.reader import load_game
 from agentgym.alfworld.reference import ReferenceEngine, Worker, require_package
-from agentgym.alfworld.splits import GAME_FILE, SPLITS, find_split, hash_tasks, list_tasks
+from agentgym.alfworld.splits import SPLITS, find_split, hash_tasks, list_tasks
 from agentgym.errors import InputError, unknown
 from agentgym.household.engine import Engine, FastEngine
 from agentgym.household.game import Game

@@ -8,13 +8,9 @@ from agentgym.alfworld import pddl
 from agentgym.errors import InputError
 from agentgym.household.game import Category, Game, Goal, Item, Receptacle
 
+_ABILITIES = ("pickupable", "cleanable", "heatable", "coolable", "sliceable", "toggleable")
 _TRAITS = {
-    "pickupable": "pickupable",
-    "cleanable": "cleanable",
-    "heatable": "heatable",
-    "coolable": "coolable",
-    "sliceable": "sliceable",
-    "toggleable": "toggleable",
+    **{ability: ability for ability in _ABILITIES},
     "isreceptacleobject": "container",
     "isclean": "clean",
     "ishot": "hot",
@@ -126,10 +122,8 @@ def _section(problem: pddl.Expression, keyword: str) -> pddl.Expression:
 
 
 def _declared_types(declarations: pddl.Expression) -> dict[str, str]:
-    types: dict[str, str] = {}
-    for ids, type_ in re.findall(r"(.+?) - (\S+)", " ".join(map(pddl.unparse, declarations))):
-        types.update(dict.fromkeys(ids.split(), type_))
-    return types
+    groups = re.findall(r"(.+?) - (\S+)", " ".join(map(pddl.unparse, declarations)))
+    return {id_: type_ for ids, type_ in groups for id_ in ids.split()}
 
 
 def _read_facts(initial: pddl.Expression, types: dict[str, str]) -> tuple[Facts, set[str]]:

@@ -45,10 +45,6 @@ class Worker(WorkerProcess):
     def __deepcopy__(self, memo: dict[int, Any]) -> "Worker":
         return self
 
-    @property
-    def takes_episodes(self) -> bool:
-        return not self.stopped and self.episodes < EPISODES_PER_WORKER and self.process.poll() is None
-
 
 class ReferenceEngine:
     """One episode, in a seat that is free again once this object is dropped."""
@@ -83,7 +79,8 @@ class ReferenceEngine:
 
 def _take_seat() -> tuple[Worker, int]:
     with _seating:
-        usable = [worker for worker in _workers if worker.takes_episodes]
+        running = [worker for worker in _workers if not worker.stopped and worker.process.poll() is None]
+        usable = [worker for worker in running if worker.episodes < EPISODES_PER_WORKER]
         worker = min(usable, key=lambda worker: len(worker.taken), default=None)
         if worker is None or (worker.taken and len(usable) < usable_cores()):
             worker = Worker()

@@ -7,12 +7,10 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
-from agentgym.alfworld.download import cache_folder
+from agentgym.alfworld.download import DATA_FOLDER, GAME_FILE, cache_folder
 from agentgym.alfworld.reader import PARTS, read_document
 from agentgym.errors import InputError, unknown
 
-DATA_FOLDER = "json_2.1.1"
-GAME_FILE = "game.tw-pddl"
 SPLITS = ("train", "valid_seen", "valid_unseen", "valid_train")
 _FETCH = "Run `agentgym data alfworld` to download the games"
 _TAIL_BYTES = 4096
@@ -66,9 +64,7 @@ def _find_root(data: str | os.PathLike[str] | None) -> Path:
 
 @lru_cache(maxsize=16)
 def _list_tasks(folder: Path, modified: int) -> tuple[str, ...]:
-    files = {
-        f"{file.parent.parent.name}/{file.parent.name}": file for file in folder.glob(f"*/*/{GAME_FILE}")
-    }
+    files = {file.parent.relative_to(folder).as_posix(): file for file in folder.glob(f"*/*/{GAME_FILE}")}
     task_ids = tuple(
         task_id
         for task_id, file in sorted(files.items())

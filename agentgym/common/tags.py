@@ -1,6 +1,5 @@
 """Finding tags in a reply."""
 
-import functools
 import re
 
 Tag = re.Match[str]
@@ -16,15 +15,11 @@ def after_reasoning(reply: str) -> str:
 def first_pair(text: str, names: tuple[str, ...], start: int, end: int) -> tuple[str, Tag, Tag] | None:
     """The first of these tags to close between `start` and `end`: its name, its opening and its closing."""
     opened: dict[str, Tag] = {}
-    for tag in _pattern(names).finditer(text, start, end):
+    pattern = re.compile(f"<(/?)({'|'.join(map(re.escape, names))})>")
+    for tag in pattern.finditer(text, start, end):
         closing, name = tag.groups()
         if not closing:
             opened[name] = tag
         elif name in opened:
             return name, opened[name], tag
     return None
-
-
-@functools.cache
-def _pattern(names: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile(f"<(/?)({'|'.join(map(re.escape, names))})>")

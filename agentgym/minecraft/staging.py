@@ -76,11 +76,9 @@ class Staging:
 
     def _arrival_commands(self) -> list[str]:
         """The player faces south, so ahead is +z and right is -x."""
-        teleport = (
-            "/tp @p {} {} {} 0 0".format(*self.position)
-            if self.position
-            else "/execute align xz run tp @p ~0.5 ~ ~0.5 0 0"
-        )
+        teleport = "/execute align xz run tp @p ~0.5 ~ ~0.5 0 0"
+        if self.position:
+            teleport = "/tp @p {} {} {} 0 0".format(*self.position)
         return ["/gamerule sendCommandFeedback false", teleport] if self._takes_commands else []
 
     def _check_arrival(self, report: Report) -> None:
