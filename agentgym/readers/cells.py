@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,25 +33,17 @@ class Numeral(str):
 class UnclearNumber(str):
     """A spreadsheet cell whose value depends on local custom: (4), 4-, or 2,5 between semicolons or tabs."""
 
-    __slots__ = ()
-
 
 class LikelyThousands(str):
     """A cell such as 1,250 between tabs or bars, which may also be a decimal."""
-
-    __slots__ = ()
 
 
 class LikelyList(str):
     """A cell such as "2,5" between commas, which may also be a decimal."""
 
-    __slots__ = ()
-
 
 class WholeFloat(str):
     """A table's cell such as 7.0, which is how pandas writes 7 in a column with gaps or fractions."""
-
-    __slots__ = ()
 
 
 def row_error(path: Path, number: int, cause: object) -> InputError:
@@ -110,19 +103,15 @@ def unpacked(value: Any) -> Any:
     """The list or dict that a text cell spells out in JSON or Python. Any other value is unchanged."""
     if not isinstance(value, str) or (text := value.strip())[:1] not in ("[", "{"):
         return value
-    try:
+    with suppress(ValueError, RecursionError):
         return json.loads(text, parse_int=Numeral, parse_float=Numeral)
-    except (ValueError, RecursionError):
-        pass
-    try:
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         if _PRINTED_LIST.fullmatch(text):
             return [_unquoted(item) for item in re.findall(_QUOTED, text)]
         if text.startswith("{'") and isinstance(fields := ast.literal_eval(text), dict):
             return {str(key): item for key, item in fields.items()}
         if text.startswith("[{'"):  # numpy puts a line end between objects, and no comma
             return ast.literal_eval(re.sub(r"\}\n *\{", "}, {", text))
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        pass
     return value
 
 

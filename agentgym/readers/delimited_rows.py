@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -36,8 +36,7 @@ def delimited_rows(
     lines: Iterator[str], start: int, path: Path, expected: Collection[str] = ()
 ) -> Iterator[Row]:
     """The rows under the header. `start` is the first line's number, and `expected` helps find the header."""
-    if csv.field_size_limit() < limits.ROW_SIZE:
-        csv.field_size_limit(limits.ROW_SIZE)
+    csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_SIZE))
     opening = list(islice(lines, _HEADER_WITHIN))
     separators = _SEPARATORS
     if declared := _DECLARATION.fullmatch(opening[0]):
@@ -78,10 +77,10 @@ def _find_header(
 def _columns(header: list[str]) -> dict[str, int]:
     """The position of each named column. A second `answer` is `answer_2`."""
     columns: dict[str, int] = {}
-    counts: dict[str, int] = {}
+    counts = Counter[str]()
     for index, name in enumerate(map(field_name, header)):
         if name:
-            counts[name] = counts.get(name, 0) + 1
+            counts[name] += 1
             columns[name if counts[name] == 1 else f"{name}_{counts[name]}"] = index
     return columns
 
@@ -118,12 +117,12 @@ def _records(
         try:
             cells = next(reader, None)
         except csv.Error as error:
-            if separator != "\t" and not _fits_if_padded(source.taken, separator, width):
+            cells = source.unquoted() if separator == "\t" else _unpadded(source.taken, separator, width)
+            if not cells:
                 cause = "a quote is not closed, or text follows it. Double the quotes inside a quoted cell."
                 if "field limit" in str(error):
                     cause = f"a quote is not closed, or a cell is over {limits.ROW_SIZE:,} characters."
                 raise row_error(path, number, cause) from error
-            cells = source.unquoted() if separator == "\t" else _lenient(source.taken, separator)
         # Many TSV files use no quoting, and there a quotation mark must not swallow the rows below.
         if separator == "\t" and len(source.taken) > 1 and _are_rows(source.taken, width):
             cells = source.unquoted()
@@ -137,17 +136,14 @@ def _are_rows(lines: list[str], width: int) -> bool:
     return width > 1 and all(line.count("\t") == width - 1 for line in lines if line.strip())
 
 
-def _fits_if_padded(lines: list[str], separator: str, width: int) -> bool:
-    """Whether the only fault is spaces between a closing quote and the separator."""
-    try:
-        return len(_lenient(lines, separator)) == width
-    except csv.Error:
-        return False
-
-
-def _lenient(lines: list[str], separator: str) -> list[str]:
+def _unpadded(lines: list[str], separator: str, width: int) -> list[str]:
+    """The record's cells if its only fault is spaces between a closing quote and the separator. Else none."""
     tight = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', "".join(lines))
-    return next(csv.reader([tight], delimiter=separator, strict=True, skipinitialspace=True))
+    try:
+        cells = next(csv.reader([tight], delimiter=separator, strict=True, skipinitialspace=True))
+    except csv.Error:
+        return []
+    return cells if len(cells) == width else []
 
 
 class _Rereadable(Iterator[str]):

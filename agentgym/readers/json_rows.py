@@ -31,17 +31,13 @@ def json_rows(opening: str, lines: Lines, named_as_lines: bool) -> Iterator[Row]
         if named_as_lines:
             raise lines.too_long()
         return _document_rows(opening, lines, start + 1)
-    if not line.startswith("{") or line == "{":
-        return _document_rows(opening, lines, start)
-    if named_as_lines:
-        return _line_rows(chain([opening], lines), start, lines.path)
-    if not _is_whole(line):
-        return _document_rows(opening, lines, start)
-    second = next((text for text in lines if text.strip()), None)
-    if second is None:
-        return _document_rows(opening, lines, start)
-    rest = _line_rows(chain([second], lines), lines.number, lines.path)
-    return chain(_line_rows([opening], start, lines.path), rest)
+    if line.startswith("{") and line != "{":
+        if named_as_lines:
+            return _line_rows(chain([opening], lines), start, lines.path)
+        if _is_whole(line) and (second := next(filter(str.strip, lines), None)):
+            rest = _line_rows(chain([second], lines), lines.number, lines.path)
+            return chain(_line_rows([opening], start, lines.path), rest)
+    return _document_rows(opening, lines, start)
 
 
 def _is_whole(line: str) -> bool:
@@ -83,11 +79,8 @@ def _shared_context(document: Any) -> dict[str, Any]:
     """The instruction or passage that stands beside a document's list of rows, and belongs to each row."""
     if not isinstance(document, dict) or not any(map(_is_table, document.values())):
         return {}
-    return {
-        name: text
-        for name, text in named(document).items()
-        if name in names.CONTEXT and isinstance(text, str)
-    }
+    fields = named(document)
+    return {name: text for name, text in fields.items() if name in names.CONTEXT and isinstance(text, str)}
 
 
 def _whole_text(opening: str, lines: Lines) -> str:
