@@ -6,16 +6,17 @@ import weakref
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from os import PathLike
 from typing import NamedTuple
 
 from agentgym.common.tasks import whole_number
-from agentgym.questions.fields.columns import Columns
-from agentgym.questions.fields.layouts import Kind
-from agentgym.questions.grading import clips, maths
-from agentgym.questions.grading.listed_options import listed_options
-from agentgym.questions.grading.matching import exact_match
-from agentgym.questions.grading.spellings import ordinary_spellings
+from agentgym.questions.fields.roles import Columns, Kind
+from agentgym.questions.grading import clips, matching, maths
+from agentgym.questions.grading.choices import LETTERS, listed_options, options_of
+from agentgym.questions.grading.notation import undressed, with_text_unwrapped
+from agentgym.questions.grading.quantities import split_unit
+from agentgym.questions.grading.times import read_date
 from agentgym.questions.records import Question, QuestionSet
 from agentgym.questions.sets import load_questions
 
@@ -36,6 +37,8 @@ _WORD = re.compile(r"(?<![\\\w])[^\W\d_]{2,}")  # of two letters or more, and no
 _ARTICLE = re.compile(r"^(?:the|an?) ", re.IGNORECASE)
 _COMMAND = re.compile(r"\\[a-z]+")
 _SIGN_LETTER_OR_DIGIT = re.compile(r"^-|[^\W_]")
+_DECIMAL = re.compile(r"-?(?:\d{1,30}(?:\.\d{1,30})?|\d(?:\.\d{1,30})?[eE][-+]?\d\d?)")
+_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
 _warned: weakref.WeakSet[QuestionSet] = weakref.WeakSet()
 
 
@@ -125,7 +128,7 @@ def _may_show_options(question: Question) -> bool:
 def _wrong_verdicts(question: Question, other_golds: list[str], kind: Kind) -> Iterable[Finding]:
     gold = question.answers[0]
     is_text = _kind_of(question, kind) == "text"
-    for reply in [f"<answer> {gold.lower()} </answer>"] if is_text else ordinary_spellings(question):
+    for reply in [f"<answer> {gold.lower()} </answer>"] if is_text else _ordinary_spellings(question):
         if not _scores(reply, question, kind):
             yield Finding(question.id, gold, REFUSES_SPELLING, reply)
             break
@@ -137,14 +140,48 @@ def _wrong_verdicts(question: Question, other_golds: list[str], kind: Kind) -> I
             break
 
 
+def _ordinary_spellings(question: Question) -> list[str]:
+    """Replies that are all right: the gold under each mark of an answer, and other spellings of its kind."""
+    gold = question.answers[0]
+    boxed = gold.strip("$") if gold.count("$") > 1 else gold
+    marked = [rf"So we get $\boxed{{{boxed}}}$.", f"**Answer:** {gold}"]
+    return marked + [f"<answer>{other}</answer>" for other in _other_spellings(question)]
+
+
+def _other_spellings(question: Question) -> list[str]:
+    if choice := options_of(question):
+        options, (letter, *_) = choice
+        if len(letter) > 1:
+            return [", ".join(letter)]
+        text = options[LETTERS.index(letter)]
+        return [f"({letter})", f"{letter}. {text}", rf"\textbf{{({letter})}}\ {text}"]
+    gold = undressed(question.answers[0])
+    plain = with_text_unwrapped(gold)
+    match maths.kind_of_gold(question):
+        case "number" if _DECIMAL.fullmatch(plain):
+            mantissa, _, power = f"{Decimal(plain):e}".partition("e")
+            return [f"{Decimal(plain):,f}", rf"{mantissa} \times 10^{{{int(power)}}}", f"{plain} units"]
+        case "number" if fraction := _FRACTION.fullmatch(plain):
+            return [f"{fraction[1]}/{fraction[2]}"]
+        case "quantity":
+            amount, unit = split_unit(gold, question.text, is_gold=True)
+            return [amount, rf"{amount} \text{{ {unit} }}"]
+        case "date" if (date := read_date(plain)) and date.year and date.day and not plain[0].isdigit():
+            return [f"{date.year}-{date.month:02}-{date.day:02}"]
+        case "time" | "word":
+            return [plain.lower(), rf"\text{{{plain}}}"]
+        case "ratio":
+            return [gold.replace(":", " : ")]
+    return []
+
+
 def _scores(reply: str, question: Question, kind: Kind, symbolic: bool = True) -> bool:
     if kind == "math":
         return maths.grade(reply, question, symbolic).correct
     if kind == "video":
         return clips.grade(reply, question).correct
-    verdict = maths.grade_choice(reply, question)
-    answer = reply.removeprefix("<answer>").partition("</answer>")[0]
-    return verdict.correct if verdict else exact_match(answer, question.answers)
+    correct, *_ = matching.grade(reply.removeprefix("<answer>").partition("</answer>")[0], question)
+    return correct
 
 
 def _kind_of(question: Question, kind: Kind) -> str:
@@ -160,6 +197,5 @@ def _bare_form(gold: str) -> str:
 
 
 def _spread(questions: list[Question], count: int) -> list[Question]:
-    if count >= len(questions):
-        return questions
+    count = min(count, len(questions))
     return [questions[place * len(questions) // count] for place in range(count)]

@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agentgym.errors import InputError, unknown
-from agentgym.questions.fields.clip_layouts import clip_question, clip_rows
-from agentgym.questions.fields.columns import Roles
-from agentgym.questions.fields.layouts import Kind, Reading, is_unanswerable, question_from_fields
+from agentgym.questions.fields.layouts import clip_question, clip_rows, is_unanswerable, question_from_fields
 from agentgym.questions.fields.options import TextOrPosition
-from agentgym.questions.fields.roles import with_inner_fields
+from agentgym.questions.fields.reading import Reading
+from agentgym.questions.fields.roles import Kind, Roles, with_inner_fields
 from agentgym.questions.passages import CarriedPassages
 from agentgym.questions.records import Passage, Question
 from agentgym.questions.rows import has_more_rows, read_rows, row_error
@@ -68,7 +67,7 @@ def _read(paths: Sequence[Path], kind: Kind, label: str, source: str, chosen: Ro
         rows = read_rows(path, chosen.names)
         for number, fields in clip_rows(rows) if kind == "video" else rows:
             position += 1
-            reading.omissions.place = f"{path}, row {number}"
+            reading.place = f"{path}, row {number}"
             if chosen.names:
                 fields = with_inner_fields(fields, chosen)
                 columns.update(fields)
@@ -109,8 +108,8 @@ def _read(paths: Sequence[Path], kind: Kind, label: str, source: str, chosen: Ro
         raise InputError(f"{paths[0]} has no questions.")
     _check_present((name for name in chosen.names if name not in chosen.ignore), columns, paths[0])
     messages = [f"Left out {len(unanswered)} of {position:,} rows. {unanswered[0]}"] if unanswered else []
-    messages += reading.omissions.warnings(paths[0], chosen)
-    return Contents(questions, splits, tuple(passages), tuple(reading.omissions.unshown), tuple(messages))
+    messages += reading.warnings(paths[0])
+    return Contents(questions, splits, tuple(passages), tuple(reading.unshown), tuple(messages))
 
 
 def _check_roles(chosen: Roles, kind: Kind) -> None:

@@ -23,8 +23,7 @@ from agentgym.common.tasks import (
 )
 from agentgym.errors import InputError, unknown
 from agentgym.questions.answer_check import warn_of_unusable_golds
-from agentgym.questions.fields.columns import Columns
-from agentgym.questions.fields.layouts import Kind
+from agentgym.questions.fields.roles import Columns, Kind
 from agentgym.questions.records import Question, QuestionSet
 from agentgym.questions.sets import hub_splits, load_questions
 from agentgym.reasons import IMPOSSIBLE, MALFORMED, validity
@@ -160,6 +159,9 @@ class QuestionEnv(gymnasium.Env[Observation, str], ABC):
             raise InputError(f"Unknown task id {task_id!r}. The first of this split is {self.task_ids[0]!r}.")
         return self._set.questions[task_id]
 
+    def _graded(self, correct: bool, **info: Any) -> Outcome:
+        return Outcome("Correct." if correct else "Wrong.", final=True, correct=correct, info=info)
+
     def _observe(self) -> tuple[Observation, dict[str, Any]]:
         attempt = self._attempt
         task = _task_text(attempt.question)
@@ -187,9 +189,6 @@ class AnswerEnv(QuestionEnv):
     def expert_reasoning(self) -> str:
         """Privileged: the worked steps that lead to the gold answer, or "" if the question has none."""
         return self._attempt.question.solution
-
-    def _graded(self, correct: bool, **info: Any) -> Outcome:
-        return Outcome("Correct." if correct else "Wrong.", final=True, correct=correct, info=info)
 
     def _unanswered(self) -> Outcome:
         """A reply with no answer may be tried again, within `max_steps`."""

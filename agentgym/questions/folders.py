@@ -7,8 +7,8 @@ from pathlib import Path
 from agentgym.common.files import reading
 from agentgym.common.splits import SPLIT_ROLES
 from agentgym.errors import InputError
-from agentgym.questions.fields.columns import Roles
 from agentgym.questions.fields.layouts import has_question
+from agentgym.questions.fields.roles import Roles
 from agentgym.questions.passages import is_passage
 from agentgym.questions.rows import SUFFIXES, read_rows, table_suffix
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentgym.errors import InputError
-from agentgym.questions.fields.layouts import Kind
+from agentgym.questions.fields.roles import Kind
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def read_passages(path: str | os.PathLike[str]) -> Iterator[Passage]:
     any_text = False
     for position, (number, fields) in enumerate(chain([opening], rows), 1):
         try:
-            found = [_passage(fields, position)] if carried is None else carried.new_in(fields)
+            found = [passage_from_fields(fields, position)] if carried is None else carried.new_in(fields)
         except InputError as error:
             raise row_error(path, number, error) from None
         for passage in found:
@@ -43,7 +43,19 @@ def read_passages(path: str | os.PathLike[str]) -> Iterator[Passage]:
 
 def passage_from_fields(fields: Mapping[str, Any], number: int) -> Passage:
     """The passage in one row of a corpus. `number`, its position from 1, is its id if it has none."""
-    return _passage(named(fields), number)
+    fields = named(fields)
+    if not is_passage(fields):
+        raise InputError(
+            "no passage text: it needs a field `contents` or `text`, and in a table a header row. "
+            f"Its fields are: {', '.join(name[:30] for name in list(fields)[:12]) or 'none'}."
+        )
+    own_id = text_of(first(fields, names.PASSAGE_ID), "id").strip()
+    title, text = _title_and_text(fields)
+    # HotpotQA's corpus maps titles to sentences. Other corpora map ids such as doc17 to text.
+    if fields.keys() == {"id", "value"}:
+        is_code = " " not in own_id and any(map(str.isdigit, own_id))
+        title = "" if is_code and isinstance(fields["value"], str) else own_id
+    return Passage(own_id or str(number), title, text)
 
 
 def is_passage(fields: Mapping[str, Any]) -> bool:
@@ -72,21 +84,6 @@ class CarriedPassages:
 def _carries_passages(fields: Mapping[str, Any]) -> bool:
     has_text = any(name in fields for name in names.PASSAGE_TEXT if name not in names.CARRIED_PASSAGES)
     return not has_text and any(name in fields for name in names.QUESTION)
-
-
-def _passage(fields: Mapping[str, Any], number: int) -> Passage:
-    if not is_passage(fields):
-        raise InputError(
-            "no passage text: it needs a field `contents` or `text`, and in a table a header row. "
-            f"Its fields are: {', '.join(name[:30] for name in list(fields)[:12]) or 'none'}."
-        )
-    own_id = text_of(first(fields, names.PASSAGE_ID), "id").strip()
-    title, text = _title_and_text(fields)
-    # HotpotQA's corpus maps titles to sentences. Other corpora map ids such as doc17 to text.
-    if fields.keys() == {"id", "value"}:
-        is_code = " " not in own_id and any(map(str.isdigit, own_id))
-        title = "" if is_code and isinstance(fields["value"], str) else own_id
-    return Passage(own_id or str(number), title, text)
 
 
 def _title_and_text(fields: Mapping[str, Any]) -> tuple[str, str]:

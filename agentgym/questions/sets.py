@@ -4,7 +4,7 @@ import hashlib
 import os
 import threading
 import warnings
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -13,8 +13,7 @@ from agentgym.common.splits import SPLIT_ROLES, choose_split, hashed_split, role
 from agentgym.errors import InputError, unknown
 from agentgym.questions import hub
 from agentgym.questions.contents import Contents, read_questions
-from agentgym.questions.fields.columns import Columns, Roles, chosen_roles
-from agentgym.questions.fields.layouts import Kind
+from agentgym.questions.fields.roles import Columns, Kind, Roles, chosen_roles
 from agentgym.questions.folders import Folder, read_folder, stem
 from agentgym.questions.passages import read_passages
 from agentgym.questions.records import ClipQuestion, Passage, Question, QuestionSet
@@ -63,7 +62,7 @@ def _from_file(
     path: Path, split: str | None, kind: Kind, chosen: Roles, corpus: FileStamp | None
 ) -> QuestionSet:
     source = _Source((stamp(path),), kind, stem(path), chosen)
-    return _whole(source, (), corpus) if split is None else _part(source, str(split), corpus)
+    return _question_set(source, (), corpus, part=None if split is None else str(split))
 
 
 def _from_folder(path: Path, split: str | None, kind: Kind, chosen: Roles) -> QuestionSet:
@@ -73,7 +72,7 @@ def _from_folder(path: Path, split: str | None, kind: Kind, chosen: Roles) -> Qu
         return _from_file(folder.single, split, kind, chosen, corpus)
     name = choose_split(split, folder.splits, path)
     source = _Source(tuple(map(stamp, folder.splits[name])), kind, name, chosen)
-    return _whole(source, tuple(folder.splits), corpus)
+    return _question_set(source, tuple(folder.splits), corpus)
 
 
 def _from_hub(data: str, split: str | None, kind: Kind, chosen: Roles) -> QuestionSet:
@@ -90,7 +89,7 @@ def _from_hub(data: str, split: str | None, kind: Kind, chosen: Roles) -> Questi
         )
     name = choose_split(split, found.files, data)
     source = _Source((stamp(hub.download(found, name)),), kind, name, chosen, found.name)
-    return _whole(source, tuple(found.files), None)
+    return _question_set(source, tuple(found.files), None)
 
 
 @lru_cache(maxsize=16)
@@ -117,15 +116,8 @@ def _small_corpus(corpus: FileStamp) -> tuple[Passage, ...]:
     return tuple(passages)
 
 
-@lru_cache(maxsize=16)
-def _whole(source: _Source, split_names: tuple[str, ...], corpus: FileStamp | None) -> QuestionSet:
-    contents = _contents(source)
-    return _question_set(contents.questions, split_names, contents, corpus)
-
-
-@lru_cache(maxsize=16)
-def _part(source: _Source, split: str, corpus: FileStamp | None) -> QuestionSet:
-    contents, path = _contents(source), source.files[0].path
+def _part(contents: Contents, split: str, path: Path) -> tuple[list[Question], set[str]]:
+    """The questions in one split of a single file, and the names of all its splits."""
     names = contents.splits
     if not any(names):
         names = [hashed_split(_split_by(question)) for question in contents.questions]
@@ -143,7 +135,7 @@ def _part(source: _Source, split: str, corpus: FileStamp | None) -> QuestionSet:
     questions = [question for question, own in zip(contents.questions, names, strict=True) if own == name]
     for overlap in _overlaps(contents, names, name, split):
         warnings.warn(f"{path}: {overlap}", stacklevel=2)
-    return _question_set(questions, set(names), contents, corpus)
+    return questions, set(names)
 
 
 def _overlaps(contents: Contents, names: list[str], name: str, asked: str) -> Iterator[str]:
@@ -158,11 +150,9 @@ def _overlaps(contents: Contents, names: list[str], name: str, asked: str) -> It
             f"since {cause}. To keep them apart, put train, valid and test in a `split` column."
         )
     if not is_hashed:
-        tasks = [_as_shown(question) for question in contents.questions]
-        others = {task: split for task, split in zip(tasks, names, strict=True) if split != name}
-        shared = [
-            others[task] for task, split in zip(tasks, names, strict=True) if split == name and task in others
-        ]
+        tasks = list(zip(map(_as_shown, contents.questions), names, strict=True))
+        others = {task: split for task, split in tasks if split != name}
+        shared = [others[task] for task, split in tasks if split == name and task in others]
         if shared:
             also = " or ".join(map(repr, sorted(set(shared))))
             yield f"{len(shared):,} of the {count:,} questions in the split {name!r} are also in {also}."
@@ -180,9 +170,14 @@ def _split_by(question: Question) -> str:
     return question.text
 
 
+@lru_cache(maxsize=32)
 def _question_set(
-    questions: Iterable[Question], splits: Collection[str], contents: Contents, corpus: FileStamp | None
+    source: _Source, splits: Collection[str], corpus: FileStamp | None, part: str | None = None
 ) -> QuestionSet:
+    contents = _contents(source)
+    questions = contents.questions
+    if part is not None:
+        questions, splits = _part(contents, part, source.files[0].path)
     passages = _small_corpus(corpus) if corpus else contents.passages
     by_id = {question.id: question for question in questions}
     # The hash is of what was read, so it is the same in any file format or encoding.

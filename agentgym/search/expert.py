@@ -1,7 +1,7 @@
 """Demonstrators that answer only with what their searches have shown."""
 
 from agentgym.questions.env import Attempt
-from agentgym.questions.grading.listed_options import options_of
+from agentgym.questions.grading.choices import options_of
 from agentgym.questions.grading.matching import mentions, normalise
 from agentgym.questions.records import Question
 from agentgym.search import world

@@ -1,48 +1,27 @@
-"""One row of any known layout as a question."""
+"""One row of any known layout as a question, the layouts of the audio-video benchmarks included."""
 
+import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from agentgym.errors import InputError
-from agentgym.questions.fields.ambiguity import check_answer_columns, check_list, check_numbers
-from agentgym.questions.fields.columns import NO_ROLES, Roles
-from agentgym.questions.fields.golds import (
-    answer_in_solution,
-    gold_values,
-    maths_answers,
-    search_answers,
-    solution_of,
-    whole_numbers,
-)
-from agentgym.questions.fields.omissions import Omissions
-from agentgym.questions.fields.options import read_options
-from agentgym.questions.fields.pictures import (
-    PLACEHOLDER,
-    NoPicture,
-    read_pictures,
-    without_outer_placeholders,
-    without_placeholders,
-)
+from agentgym.questions.fields.golds import read_gold
+from agentgym.questions.fields.pictures import with_pictures
 from agentgym.questions.fields.prompts import Prompt, context_text, has_records, read_prompt
-from agentgym.questions.fields.roles import Kind, find_roles, with_inner_fields
-from agentgym.questions.grading.replies import final_answers
-from agentgym.questions.records import Question
+from agentgym.questions.fields.reading import Reading
+from agentgym.questions.fields.roles import NO_ROLES, Kind, Roles, find_roles, with_inner_fields
+from agentgym.questions.records import ClipQuestion, Media, Question
 from agentgym.readers import names
-from agentgym.readers.cells import first, is_blank, text_of
+from agentgym.readers.cells import Row, first, inner, is_blank, text_of, unpacked
 
 _MUSIQUE_HOPS = re.compile(r"\dhop(?=\d?__)")
-
-
-@dataclass
-class Reading:
-    """The settings and the gathered warnings that all rows of one set share."""
-
-    chosen: Roles  # by the `columns` argument
-    folder: Path  # where the names of pictures start from
-    omissions: Omissions = field(default_factory=Omissions)
+_TASK = re.compile(r"task_?\d+")
+_SLOT = re.compile(r"<\w+>")
+_PLACEHOLDERS = re.compile(r"\A(?:\s*<(?:video|image|audio)>)+\s*|\s*(?:<(?:video|image|audio)>\s*)+\Z")
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d*\.?\d+(?:[eE][-+]?\d+)?)s?")
 
 
 def has_question(fields: Mapping[str, Any], chosen: Roles) -> bool:
@@ -74,7 +53,7 @@ def question_from_fields(
     # Merged sets number each source from zero.
     prefix = _label(fields.get("data_source")) or source
     hops = _MUSIQUE_HOPS.match(own_id)
-    options, answers, solution = _gold(fields, roles, kind, prompt, reading)
+    options, answers, solution = read_gold(fields, roles, kind, prompt, reading)
     # Context with named fields may hint at the answer, so it is hidden with a warning, unless it is a table.
     found = set(roles.context).difference(reading.chosen.context, ["table"])
     held_back = [name for name in found if has_records(fields[name])]
@@ -89,11 +68,11 @@ def question_from_fields(
     )
     if kind != "video":
         images = {name: fields[name] for name in roles.images if not is_blank(fields.get(name))}
-        question = _with_pictures(question, list(images.values()), prompt, kind, reading)
+        question = with_pictures(question, list(images.values()), prompt, kind, reading)
         if not question.pictures:
-            reading.omissions.unshown |= dict.fromkeys(images)
+            reading.unshown |= dict.fromkeys(images)
     used = {*roles.names, *(path.partition(".")[0] for path in reading.chosen.names)}.difference(held_back)
-    reading.omissions.review(fields, used, kind, question)
+    reading.review(fields, used, kind, question)
     return question
 
 
@@ -114,70 +93,103 @@ def _prompt(fields: Mapping[str, Any], roles: Roles, kind: Kind, reading: Readin
     for part in prompt.other_parts:
         if kind != "video" or not re.search("video|audio", part):
             message = f"a message has a part of type {part[:30]!r}, which is not shown."
-            reading.omissions.doubt("part", message)
+            reading.doubt("part", message)
     return prompt
 
 
 def _context(cells: Mapping[str, Any], prompt: Prompt) -> str:
     texts = [context_text(name, cell) for name, cell in cells.items()]
     # Some sets keep a passage both in its own column and in the prompt.
-    said = [f" {' '.join(turn.split())} " for turn in (*prompt.earlier, prompt.text)] if texts else []
-    texts = [
-        text for text in texts if text and not any(f" {' '.join(text.split())} " in turn for turn in said)
-    ]
+    said = "\n".join(f" {' '.join(turn.split())} " for turn in (*prompt.earlier, prompt.text))
+    texts = [text for text in texts if text and f" {' '.join(text.split())} " not in said]
     return "\n\n".join([*dict.fromkeys(texts), *prompt.earlier])
-
-
-def _gold(
-    fields: Mapping[str, Any], roles: Roles, kind: Kind, prompt: Prompt, reading: Reading
-) -> tuple[tuple[str, ...], list[str], str]:
-    """The options, the right answers and the worked solution."""
-    values = gold_values(fields, kind == "math", roles)
-    solution = solution_of(fields, roles.solution)
-    if not values and not reading.chosen.answer:
-        solution = solution or prompt.reply
-        values = answer_in_solution(solution) if kind != "search" or roles.options else []
-        if prompt.reply and kind == "search":
-            values, solution = final_answers(prompt.reply) or [prompt.reply], ""
-    if not values:
-        return (), [], solution
-    if choice := read_options(fields, prompt.text, values[0], kind == "video", roles):
-        if len(set(map(str, values))) > 1:
-            raise InputError("it has several right options, and multiple choice takes one.")
-        return choice[0], [choice[1]], solution
-    if not reading.chosen.answer:
-        check_answer_columns(fields, roles, reading.omissions)
-    if kind == "search":
-        return (), search_answers(whole_numbers(values)), solution
-    check_numbers(values, reading.omissions)
-    if kind == "video":
-        return (), search_answers(values), solution
-    if not reading.chosen.answer:
-        check_list(values, roles, reading.omissions)
-    return (), *maths_answers(values, solution)
-
-
-def _with_pictures(
-    question: Question, cells: list[Any], prompt: Prompt, kind: Kind, reading: Reading
-) -> Question:
-    texts = [question.context, question.text, *question.options]
-    # A part of a message holds its picture, or marks the place of one from a column.
-    cells = [cell for cell in prompt.images if cell] or cells
-    if not cells and not prompt.images and not any("<image" in text for text in texts):
-        return question
-    try:
-        if kind != "math":
-            raise NoPicture("this environment shows none")
-        pictures = tuple(read_pictures(cells, reading.folder))
-        wanted = max(len(prompt.images), *(text.count("<image>") for text in texts))
-        if len(pictures) < wanted or (not pictures and any(map(PLACEHOLDER.search, texts))):
-            raise NoPicture("the row has fewer pictures than its question refers to")
-    except NoPicture as cause:
-        reading.omissions.doubt("picture", f"the question is asked without its picture: {cause}.")
-        return replace(question, text=without_outer_placeholders(question.text))
-    context, text, *options = without_placeholders(texts, len(pictures))
-    return replace(question, context=context, text=text, options=tuple(options), pictures=pictures)
 
 
 def _label(value: object) -> str:
     return text_of(value, "label").strip() if isinstance(value, str) else ""
+
+
+def clip_rows(rows: Iterable[Row]) -> Iterator[Row]:
+    """One row a question: WorldSense's rows of several are split, and MUSIC-AVQA's deleted ones dropped."""
+    for number, fields in rows:
+        if tasks := [name for name in fields if _TASK.fullmatch(name) and inner(fields, name)]:
+            video = first(fields, ("video_id", "id"))
+            shared = {name: cell for name, cell in fields.items() if not _TASK.fullmatch(name)}
+            for name in tasks:
+                own = {"video_id": video, "id": f"{video}/{name}" if video else None}
+                yield Row(number, shared | own | inner(fields, name))
+        elif fields.get("question_deleted") not in ("1", True):
+            yield Row(number, fields)
+
+
+def clip_question(
+    fields: Mapping[str, Any], position_id: str, folder: Path, reading: Reading
+) -> ClipQuestion:
+    """The row's question. No caption or clue reaches a prompt, unless its column is chosen as context."""
+    fields = with_inner_fields(fields, reading.chosen)
+    roles = find_roles(fields, "video", reading.chosen)
+    question = question_from_fields(fields, "video", position_id, "", reading)
+    text = _filled(_PLACEHOLDERS.sub("", question.text), fields.get("templ_values"))
+    if not text:
+        raise InputError("the question is empty.")
+    if isinstance(types := unpacked(first(fields, roles.category)), list):  # MUSIC-AVQA
+        question = replace(question, category="/".join(text_of(part, "type") for part in types))
+    if not roles.answer and not reading.chosen.solution:  # Video-R1's `solution` is the answer alone
+        steps = text_of(fields.get("process"), "process")
+        question = replace(question, solution=re.sub(r"</?think>", "", steps).strip())
+    instructions = None if "instructions" in roles.names else fields.get("instructions")
+    return ClipQuestion(
+        **asdict(replace(question, text=text)),
+        media=_media(fields, roles, folder),
+        instructions=text_of(instructions, "instructions").strip(),
+    )
+
+
+def _filled(template: str, listed: Any) -> str:
+    """MUSIC-AVQA's "Is the <Object> playing?" with its values put in."""
+    if is_blank(listed):
+        return template
+    values, slots = unpacked(listed), len(_SLOT.findall(template))
+    if not isinstance(values, list) or len(values) < slots:
+        raise InputError(f"`templ_values` must be a list with a value for each of the {slots} <slots>.")
+    words = (text_of(value, "template value").replace("_", " ") for value in values)
+    return _SLOT.sub(lambda _: next(words), template)
+
+
+def _media(fields: Mapping[str, Any], roles: Roles, folder: Path) -> Media:
+    picture, sound = (_file_name(first(fields, among)) for among in (roles.video, roles.audio))
+    if not picture and not sound:
+        raise InputError(
+            "no clip: it needs a field `video`, `video_id`, `image` or `audio` that is not empty."
+        )
+    return Media(folder, picture, sound, _interval(fields.get("query_interval")))
+
+
+def _file_name(value: Any) -> str:
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if isinstance(value, dict) and value.get("path"):  # as the `datasets` library stores a file
+        value = value["path"]
+    return text_of(value, "media file").strip().strip('"')
+
+
+def _interval(cell: Any) -> tuple[float, float] | None:
+    value = unpacked(cell)
+    if is_blank(value):
+        return None
+    parts = value if isinstance(value, list) else re.split(r"\s*[,;]\s*|\s+", str(value).strip("[]() "))
+    times = [_seconds(str(part)) for part in parts]
+    if times == [0, 0]:
+        return None
+    if len(times) != 2 or not times[0] < times[1] < math.inf:
+        raise InputError(
+            f"`query_interval` must be a start and a later end in seconds, as in [5, 12.5], not {cell!s:.60}."
+        )
+    return times[0], times[1]
+
+
+def _seconds(text: str) -> float:
+    if not (found := len(text) < 40 and _TIME.fullmatch(text.strip())):
+        return math.nan
+    hours, minutes, seconds = (float(part or 0) for part in found.groups())
+    return 3600 * hours + 60 * minutes + seconds

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from agentgym.errors import InputError
-from agentgym.questions.fields.columns import Roles
-from agentgym.questions.fields.roles import OPTION_COLUMN
+from agentgym.questions.fields.roles import OPTION_COLUMN, Roles
 from agentgym.questions.grading.choices import LETTERS, options_with_text
 from agentgym.readers.cells import Numeral, field_name, first, is_blank, named, text_of, unpacked
 
 _LABELLED = re.compile(r"\(?([A-Za-z])[).:]\s*(.*)", re.DOTALL)
 _POSITION = re.compile(r"\(?(\d\d?)(?:\.0?|\))?")
 _FIRST_POSITION = {"index": 0, "number": 1}
+_FORM_BY_FIRST_LABEL = {"0": "index", "1": "number"}
 
 
 class TextOrPosition(InputError):
@@ -49,8 +49,10 @@ def read_options(
     prefixes = [found for option in options if (found := _LABELLED.fullmatch(option))]
     if "".join(found[1] for found in prefixes).upper() == LETTERS[: len(options)]:
         options = [found[2] for found in prefixes]
-    if roles.answer_form:
-        letter = _letter_in_form(answer, options, roles.answer_form)
+    if form := roles.answer_form:
+        letter = "".join(_by_text(answer, options)[:1]) if form == "text" else _at(answer, options, form)
+        if not letter:
+            raise InputError(f"the answer {answer[:60]!r} is not {_described(form, len(options))}.")
     else:
         letter = _gold_letter(gold, options, listing, text_first, roles)
     if not options[LETTERS.index(letter)] and any(options):
@@ -81,11 +83,7 @@ def _listing(fields: Mapping[str, Any], columns: tuple[str, ...]) -> _Listing:
     if len(columns) == 1 and values:
         return _from_list(unpacked(values[0]))
     found = OPTION_COLUMN.fullmatch(columns[0]) if columns else None
-    return _Listing(values, [], _form_from(found["label"] if found else ""))
-
-
-def _form_from(first_label: str) -> str:
-    return {"0": "index", "1": "number"}.get(first_label, "")
+    return _Listing(values, [], _FORM_BY_FIRST_LABEL.get(found["label"], "") if found else "")
 
 
 def _from_list(listed: Any) -> _Listing:
@@ -97,8 +95,9 @@ def _from_list(listed: Any) -> _Listing:
         present = {str(label): text for label, text in listed.items() if not is_blank(text)}
         keys = sorted(present, key=lambda key: (key.isdigit() and len(key), key))
         values = [present[key] for key in keys]
-        if any(keys == [str(start + n) for n in range(len(keys))] for start in (0, 1)):
-            return _Listing(values, [], _form_from("".join(keys[:1])))
+        for form, start in _FIRST_POSITION.items():
+            if keys == [str(start + n) for n in range(len(keys))]:
+                return _Listing(values, [], form)
         return _Listing(values, keys)
     if not isinstance(listed, list):
         text = text_of(listed, "list of options").strip()
@@ -152,12 +151,6 @@ def _gold_letter(gold: Any, options: list[str], listing: _Listing, text_first: b
         f"the answer {answer[:60]!r} is not a letter from A to {letters[-1]}{position} or an option's text."
         + (f" If it counts from 1, give columns=answer_number:{column}" if counts_from_one else "")
     )
-
-
-def _letter_in_form(answer: str, options: list[str], form: str) -> str:
-    if letter := "".join(_by_text(answer, options)[:1]) if form == "text" else _at(answer, options, form):
-        return letter
-    raise InputError(f"the answer {answer[:60]!r} is not {_described(form, len(options))}.")
 
 
 def _described(form: str, count: int) -> str:

@@ -4,35 +4,64 @@ import base64
 import hashlib
 import io
 import itertools
+import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from agentgym.errors import EnvError, InputError, require
-from agentgym.questions.records import Picture
+from agentgym.questions.fields.prompts import Prompt
+from agentgym.questions.fields.reading import Reading
+from agentgym.questions.fields.roles import Kind
+from agentgym.questions.records import Picture, Question
 from agentgym.readers.cells import first, is_blank, named, unpacked
 
-PLACEHOLDER = re.compile(r"<image(?:[ _]?(\d+))?>")
+_PLACEHOLDER = re.compile(r"<image(?:[ _]?(\d+))?>")
 _AT_AN_END = re.compile(r"\A(?:\s*<image>)+|<image>\s*\Z")
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
 _BASE64 = re.compile(r"data:[^,]*;base64,|(?=iVBORw0KGgo|/9j/)")  # a data URI, or a bare PNG or JPEG
 
 
-class NoPicture(Exception):
+class _NoPicture(Exception):
     """A cell names a picture that is missing or remote."""
 
 
-def read_pictures(cell: Any, folder: Path) -> Iterator[Picture]:
+def with_pictures(
+    question: Question, cells: list[Any], prompt: Prompt, kind: Kind, reading: Reading
+) -> Question:
+    texts = [question.context, question.text, *question.options]
+    # A part of a message holds its picture, or marks the place of one from a column.
+    cells = [cell for cell in prompt.images if cell] or cells
+    if not cells and not prompt.images and not any("<image" in text for text in texts):
+        return question
+    try:
+        if kind != "math":
+            raise _NoPicture("this environment shows none")
+        pictures = tuple(_read_pictures(cells, reading.folder))
+        wanted = max(len(prompt.images), *(text.count("<image>") for text in texts))
+        if len(pictures) < wanted or (not pictures and any(map(_PLACEHOLDER.search, texts))):
+            raise _NoPicture("the row has fewer pictures than its question refers to")
+    except _NoPicture as cause:
+        reading.doubt("picture", f"the question is asked without its picture: {cause}.")
+        return replace(question, text=_without_outer_placeholders(question.text))
+    context, text, *options = _without_placeholders(texts, len(pictures))
+    return replace(question, context=context, text=text, options=tuple(options), pictures=pictures)
+
+
+def _read_pictures(cell: Any, folder: Path) -> Iterator[Picture]:
     """The pictures that a cell holds or names. File names start from `folder`."""
     cell = unpacked(cell)
     if isinstance(cell, list):
         for item in cell:
-            yield from read_pictures(item, folder)
+            yield from _read_pictures(item, folder)
     elif isinstance(cell, dict):
-        yield from read_pictures(first(named(cell), ("bytes", "data", "image", "path", "url", "src")), folder)
+        yield from _read_pictures(
+            first(named(cell), ("bytes", "data", "image", "path", "url", "src")), folder
+        )
     elif not is_blank(cell):
         yield _checked(cell if isinstance(cell, bytes) else _source(str(cell).strip(), folder))
 
@@ -52,15 +81,15 @@ def pixels(picture: Picture) -> np.ndarray:
     return np.array(pillow.alpha_composite(white, image.convert("RGBA")).convert("RGB"))
 
 
-def without_placeholders(texts: list[str], count: int) -> list[str]:
+def _without_placeholders(texts: list[str], count: int) -> list[str]:
     """The texts of a task with `count` pictures, with each `<image>` removed or made `[picture N]`."""
     numbers = itertools.count(1)
     if count < 2:
-        texts = list(map(without_outer_placeholders, texts))
-    return [PLACEHOLDER.sub(lambda found: f"[picture {found[1] or next(numbers)}]", text) for text in texts]
+        texts = list(map(_without_outer_placeholders, texts))
+    return [_PLACEHOLDER.sub(lambda found: f"[picture {found[1] or next(numbers)}]", text) for text in texts]
 
 
-def without_outer_placeholders(text: str) -> str:
+def _without_outer_placeholders(text: str) -> str:
     return _AT_AN_END.sub("", text).strip() or text
 
 
@@ -71,15 +100,12 @@ def _source(text: str, folder: Path) -> bytes | Path:
         except ValueError as error:
             raise InputError(f"its picture is not valid base64: {error}.") from error
     if text.startswith(("http://", "https://")):
-        raise NoPicture(f"{text[:80]!r} is an address, and nothing is downloaded")
+        raise _NoPicture(f"{text[:80]!r} is an address, and nothing is downloaded")
     name = text.removeprefix("file://").replace("\\", "/")
     for path in (folder / name, folder / "images" / name):
-        try:
-            if path.is_file():
-                return path
-        except OSError:  # text too long to be a name
-            break
-    raise NoPicture(f"there is no file {text[:80]!r} in {folder}")
+        if os.path.isfile(path):  # `Path.is_file` raises for text too long to be a name
+            return path
+    raise _NoPicture(f"there is no file {text[:80]!r} in {folder}")
 
 
 def _checked(source: bytes | Path) -> Picture:

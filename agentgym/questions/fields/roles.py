@@ -1,16 +1,23 @@
 """The role of each column of a row, by the user's choice or else by the column's name."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
-from functools import lru_cache
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
-from agentgym.questions.fields.columns import Roles
+from agentgym.errors import InputError, unknown
 from agentgym.readers import names
 from agentgym.readers.cells import field_name, inner, is_blank
 
 Kind = Literal["search", "math", "video"]
+Columns = str | Mapping[str, str | Sequence[str]] | None
+
+EVERY_OTHER = "*"
+# Roles that give the answer's column, and say how it points to the right option.
+ANSWER_FORMS = {"answer_text": "text", "answer_number": "number", "answer_index": "index"}
+_ONE_COLUMN = ("question", "video", "audio", "id", "category", "solution")
+_EXAMPLE = "question:Frage,answer:Antwort,context:passage,table"
 
 NESTED = ("question", "reward_model", "metadata", "extra_info")  # columns whose own fields have roles
 OPTION_COLUMN = re.compile(
@@ -21,7 +28,80 @@ NUMBERED_ANSWER = re.compile(r"(?:answer|alias)_?\d+")
 _DISTRACTOR = re.compile(
     r"(?:(?:incorrect|wrong)_(?:answer|option|choice)|distractor)s?_?(?:\d*|[a-j])|(?:incorrect|wrong)_?\d+"
 )
+_NESTED_OPTIONS = [f"question.{name}" for name in names.OPTIONS]
+_NESTED_CATEGORY = [f"metadata.{name}" for name in names.CATEGORY]
 _NUMBERED_IMAGE = re.compile(r"image_?\d+")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns in each role, by normalised name. `metadata.passage` is a field inside a column."""
+
+    question: tuple[str, ...] = ()
+    context: tuple[str, ...] = ()
+    answer: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    distractors: tuple[str, ...] = ()
+    images: tuple[str, ...] = ()
+    video: tuple[str, ...] = ()
+    audio: tuple[str, ...] = ()
+    id: tuple[str, ...] = ()
+    category: tuple[str, ...] = ()
+    solution: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    answer_form: str = ""  # one of ANSWER_FORMS' values, or nothing if each row has to tell
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Every column that has a role, `ignore` included."""
+        return tuple(name for role in _ROLES for name in getattr(self, role))
+
+
+_ROLES = tuple(role for role in Roles.__annotations__ if role != "answer_form")
+NO_ROLES = Roles()
+
+
+def chosen_roles(columns: Columns) -> Roles:
+    """The roles that a user gave, as a mapping or as text such as `question:Frage,context:passage,table`."""
+    if columns is None:
+        return NO_ROLES
+    if not isinstance(columns, str | Mapping):
+        raise InputError(f"columns must be a mapping or text such as {_EXAMPLE}, not {columns!r}.")
+    chosen: dict[str, tuple[str, ...]] = {}
+    form = ""
+    for given_role, given in _pairs(columns) if isinstance(columns, str) else columns.items():
+        if (role := field_name(str(given_role))) in ANSWER_FORMS:
+            role, form = "answer", ANSWER_FORMS[role]
+        if role not in _ROLES:
+            raise unknown("role in columns:", given_role, (*_ROLES, *ANSWER_FORMS))
+        listed = given if isinstance(given, list | tuple) else [given]
+        chosen[role] = (*chosen.get(role, ()), *(_column_name(name, role) for name in listed))
+        if role in _ONE_COLUMN and len(chosen[role]) > 1:
+            raise InputError(f"columns: {role} takes one column, not {', '.join(chosen[role])}.")
+    roles = Roles(**chosen, answer_form=form)
+    # An answer that is also shown would give itself away.
+    if twice := [name for name in roles.names if roles.names.count(name) > 1]:
+        raise InputError(f"columns gives `{twice[0]}` two roles.")
+    return roles
+
+
+def _pairs(text: str) -> list[tuple[str, str]]:
+    pairs, role = [], ""
+    for item in filter(str.strip, text.split(",")):
+        if found := re.fullmatch(r"([^:=]+)[:=](.*)", item):
+            role, item = found.groups()
+        if not role:
+            raise InputError(f"columns takes ROLE:COLUMN pairs, as in {_EXAMPLE}, not {text!r}.")
+        pairs.append((role, item))
+    return pairs
+
+
+def _column_name(name: object, role: str) -> str:
+    if not isinstance(name, str) or not (field_name(name) or (role, name.strip()) == ("ignore", EVERY_OTHER)):
+        raise InputError(f"columns: {role} needs the name of a column, not {name!r}.")
+    # The dot of "metadata.passage" leads inside a column, and that of "No. of items" does not.
+    steps = re.split(r"(?<=\w)\.(?=\w)", name)
+    return ".".join(map(field_name, steps)) or EVERY_OTHER
 
 
 def with_inner_fields(fields: Mapping[str, Any], chosen: Roles) -> dict[str, Any]:
@@ -60,9 +140,7 @@ def _roles(header: tuple[str, ...], filled: tuple[str, ...], kind: Kind, chosen:
 
     video = kind == "video"
     question = chosen.question or first(*names.QUESTION, *names.CONVERSATION, "instruction")
-    options = chosen.options or first(
-        *names.OPTIONS, *["choice"] * video, *_inside("question", names.OPTIONS)
-    )
+    options = chosen.options or first(*names.OPTIONS, *["choice"] * video, *_NESTED_OPTIONS)
     options = options or _option_columns(header, filled, bool(chosen.answer))
     aliases = [name for name in filled if name in names.ALIASES or NUMBERED_ANSWER.fullmatch(name)]
     answer = first("reward_model.ground_truth", *names.ANSWER, *names.OPTION_KEY * bool(options))
@@ -83,13 +161,9 @@ def _roles(header: tuple[str, ...], filled: tuple[str, ...], kind: Kind, chosen:
         video=chosen.video or first(*names.PICTURE * video),
         audio=chosen.audio or first(*names.SOUND * video),
         id=chosen.id or first(*names.QUESTION_ID, *["index"] * video),
-        category=chosen.category or first(*category, *_inside("metadata", names.CATEGORY)),
+        category=chosen.category or first(*category, *_NESTED_CATEGORY),
         solution=chosen.solution or first(*names.SOLUTION, "extra_info.solution"),
     )
-
-
-def _inside(column: str, inner_names: Iterable[str]) -> list[str]:
-    return [f"{column}.{name}" for name in inner_names]
 
 
 def _option_columns(header: Collection[str], filled: Collection[str], has_key: bool) -> tuple[str, ...]:

@@ -1,14 +1,17 @@
-"""Which option of a multiple-choice question a reply picks."""
+"""Multiple choice: a question's options, also where they are in its text, and which one a reply picks."""
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from string import ascii_uppercase
 
 from agentgym.questions.grading.replies import LONGEST_ANSWER, final_answers, without_reasoning
+from agentgym.questions.records import Question
 
 LETTERS = ascii_uppercase
 
 SameValue = Callable[[str, str], bool]  # of an option and some other text
+Choice = tuple[tuple[str, ...], tuple[str, ...]]
 
 # \textbf, the delimiters of a formula, bold marks and braces
 _MARKUP = re.compile(r"\\(?:(?:text|math)[a-z]{0,6}|mbox)(?= ?\{)|\\[()\[\]!]|\*\*|[${}`]")
@@ -42,6 +45,75 @@ _JOINER = re.compile(r"[,;/&\n]|\band\b")
 _BETWEEN_LETTERS = re.compile(r"\b(?:and|then|[oO]ptions?)\b|\\(?:to|rightarrow)\b|[-\s,;&()\[\].>\u2192]")
 _CLAUSE_END = re.compile(r"\.\s|\n|because|since")
 
+# (A), [A], A), A. and A: in either case, perhaps inside \textbf{...} or **...**.
+_LABEL = re.compile(
+    r"(?:\\(?:text|math)[a-z]{0,6} ?\{ ?|\*\*|(?<![^\s$}\]:?])(?<![-+*/=] ))"
+    r"(?P<opening>[(\[]?)(?P<letter>[A-Za-z])(?P<closing> ?\)|[\].:](?=[\s*}]))(?: ?\}|\*\*)?"
+)
+# Spacing, and the comma, line break or "or" that parts an option from the next.
+_AROUND_OPTION = re.compile(r"^(?:\s|\\[ ,;]|~)+|(?:\s|\\q?quad\b|\\\\|[,;]|\bor$)+$")
+_LETTERS_ALONE = re.compile(r"[(\[]?([A-Za-z]|[A-Z](?:,? ?[A-Z]){1,9})[)\].]?")  # (b), ACD or A, C
+_LABELLED = re.compile(r"\(?[A-Z][).:] ?\S")  # B. 12 kg
+
+
+def options_of(question: Question, same_value: SameValue | None = None) -> Choice | None:
+    """The options and the right letters, or None if the question is not multiple choice.
+
+    Options in the text count if the gold is a letter among them, or several, such as ACD. With `same_value`,
+    they count if the gold is one option's value.
+    """
+    if question.options:
+        return question.options, question.answers
+    if same_value:
+        options = listed_options(question.text)
+        letters = options_with_text(question.answers[0], options, same_value)
+        return (options, tuple(letters)) if len(letters) == 1 else None
+    right = []
+    for gold in question.answers:
+        if len(gold) > LONGEST_ANSWER:
+            return None
+        text = without_markup(gold)
+        if found := _LETTERS_ALONE.fullmatch(text):
+            right.append(re.sub("[, ]", "", found[1]).upper())
+        elif _LABELLED.match(text):
+            right.append(chosen_option(gold, listed_options(question.text)))
+        else:
+            return None
+    options = listed_options(question.text)
+    is_choice = right and all(letters and set(letters) <= set(LETTERS[: len(options)]) for letters in right)
+    return (options, tuple(right)) if is_choice else None
+
+
+@lru_cache(maxsize=1024)
+def listed_options(text: str) -> tuple[str, ...]:
+    """The texts of the last run of labels A, B, C and so on, all written alike. Empty if there is none."""
+    runs: dict[tuple[str, str, bool], list[re.Match[str]]] = {}
+    best: list[re.Match[str]] = []
+    for label in _LABEL.finditer(text):
+        style = (label["opening"], label["closing"].strip(), label["letter"].isupper())
+        place = LETTERS.index(label["letter"].upper())
+        run = runs.setdefault(style, [])
+        # An option on a line of its own may mention other labels.
+        if len(run) > 1 and _starts_line(run[-1]) and not _starts_line(label) and _starts_line(run[0]):
+            continue
+        if place == 0:
+            run = runs[style] = [label]
+        elif place == len(run):
+            run.append(label)
+        has_grown = len(run) > 1 and run[-1] is label
+        if has_grown and (len(run) >= len(best) or run[0].start() > best[-1].start()):  # longer, or later
+            best = run
+    if not best:
+        return ()
+    ends = [label.start() for label in best[1:]]
+    options = [text[label.end() : end] for label, end in zip(best, ends, strict=False)]
+    last = text[best[-1].end() :].lstrip().partition("\n")[0]  # instructions may follow it
+    return tuple(_AROUND_OPTION.sub("", option[:2000]) for option in (*options, last))
+
+
+def _starts_line(label: re.Match[str]) -> bool:
+    return not label.string[: label.start()].rpartition("\n")[2].strip(" \t$")
+
 
 def chosen_option(reply: str, options: Sequence[str], same_value: SameValue | None = None) -> str:
     """The letter of the one option that the reply picks, by letter, by text or by both. Else nothing.
@@ -69,14 +141,13 @@ def without_markup(text: str) -> str:
 
 def options_with_text(text: str, options: Sequence[str], same_value: SameValue | None = None) -> list[str]:
     """The letters of the options that read as `text`. Case counts only if it tells two apart (Co, CO)."""
-    for form in (str.strip, _plain, _caseless):
+    lettered = list(zip(LETTERS, options, strict=False))
+    for form in (str.strip, _plain, lambda text: _plain(text).casefold()):
         wanted = form(text)
-        found = [letter for letter, option in zip(LETTERS, options, strict=False) if form(option) == wanted]
+        found = [letter for letter, option in lettered if form(option) == wanted]
         if wanted and found:
             return found
-    if not same_value:
-        return []
-    return [letter for letter, option in zip(LETTERS, options, strict=False) if same_value(option, text)]
+    return [letter for letter, option in lettered if same_value(option, text)] if same_value else []
 
 
 def _pick(
@@ -133,7 +204,3 @@ def _explained(found: re.Match[str], options: Sequence[str]) -> str:
 
 def _plain(text: str) -> str:
     return without_markup(text).removesuffix(".").strip("\"'")
-
-
-def _caseless(text: str) -> str:
-    return _plain(text).casefold()

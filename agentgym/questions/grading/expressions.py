@@ -75,12 +75,9 @@ def _worth_checking(gold: str, answer: str) -> bool:
         if answer_words and not _OPERATOR.search(answer):
             return bool(re.fullmatch("[a-zA-Z ]+", gold))
     gold_is_one_value = not after_first_text(gold) and "," not in gold
-    if gold_is_one_value and _says_more(after_first_text(answer)):  # it would skip "\text{ or } 17"
+    skipped = after_first_text(answer)  # such as "\text{ or } 17"
+    if gold_is_one_value and (_DIGIT_OUTSIDE_POWER.search(skipped) or changes_value(skipped)):
         return False
     if len(answer_words) >= SENTENCE_WORDS + len(gold_words):
         return False
     return bool(gold_words) or not changes_value(" ".join(answer_words))
-
-
-def _says_more(text: str) -> bool:
-    return bool(_DIGIT_OUTSIDE_POWER.search(text)) or changes_value(text)

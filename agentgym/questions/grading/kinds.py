@@ -62,10 +62,8 @@ class Comparison:
     def equal(self, gold: str, answer: str) -> bool:
         if not gold or not answer:
             return False
-        if (verdict := _as_numbers(gold, answer)) is not None:
+        if (verdict := _plain_verdict(gold, answer)) is not None:
             return verdict
-        if spelling(gold) == spelling(answer):
-            return True
         match self.kind_of(gold):
             case "time":
                 return self._same_time(with_text_unwrapped(gold), with_text_unwrapped(answer))
@@ -80,7 +78,9 @@ class Comparison:
                 return same_words(gold, answer) or self._is_that_product(gold, answer)
             case "quantity":
                 true = split_unit(gold, self.question, is_gold=True)
-                return self._same_quantity(true, answer) or _same_but_for_brackets(gold, answer)
+                # 5 (dozens) is also 5 dozens, where the word would else change the number.
+                unbracketed = _BRACKETED_UNIT.sub(r" \1", gold)
+                return self._same_quantity(true, answer) or spelling(unbracketed) == spelling(answer)
             case "number":
                 return self._same_quantity(split_unit(gold), answer)
             case "expression":
@@ -100,10 +100,9 @@ class Comparison:
         given = split_unit(answer, "" if gold.unit else self.question)
         if not same_unit(gold.unit, given.unit):
             return False
-        if _is_percent(gold.amount) != _is_percent(given.amount):
-            other = given if _is_percent(gold.amount) else gold
-            if other.unit:  # 7% is not $7
-                return False
+        not_percent = [side for side in (gold, given) if not _is_percent(side.amount)]
+        if len(not_percent) == 1 and not_percent[0].unit:  # 7% is not $7
+            return False
         if self._same_amount(gold.amount, given.amount):
             return True
         # The m of "2m" was a variable after all.
@@ -111,9 +110,8 @@ class Comparison:
         return has_letters and same_expression(gold.amount, answer, self.symbolic)
 
     def _same_amount(self, gold: str, answer: str) -> bool:
-        if (verdict := _as_numbers(gold, answer)) is not None:
-            return verdict
-        return spelling(gold) == spelling(answer) or same_expression(gold, answer, self.symbolic)
+        verdict = _plain_verdict(gold, answer)
+        return same_expression(gold, answer, self.symbolic) if verdict is None else verdict
 
     def _same_time(self, gold: str, answer: str) -> bool:
         true, given = read_time(gold), read_time(answer, bare_hour=True)
@@ -206,19 +204,18 @@ class Comparison:
 
     def _is_that_product(self, gold: str, answer: str) -> bool:
         """A short word may be a product after all, if the answer is written as one."""
-        if not (re.fullmatch("[a-zA-Z]{2,3}", gold) and _PRODUCT_SIGN.search(answer)):
-            return False
-        return same_expression(gold, answer, self.symbolic)
+        may_be_product = re.fullmatch("[a-zA-Z]{2,3}", gold) and _PRODUCT_SIGN.search(answer)
+        return bool(may_be_product) and same_expression(gold, answer, self.symbolic)
 
 
-def _as_numbers(gold: str, answer: str) -> bool | None:
-    """The verdict, if both are plain numbers. x = 5 against y = 5 is left to algebra."""
+def _plain_verdict(gold: str, answer: str) -> bool | None:
+    """The verdict, if both are plain numbers or are spelt alike. x = 5 against y = 5 is left to algebra."""
     true = read_number(with_text_unwrapped(gold))
     given = true and read_number(with_text_unwrapped(answer))
     names_differ = "=" in gold and "=" in answer and gold[0] != answer[0]
-    if not true or not given or names_differ:
-        return None
-    return same_number(true, given)
+    if true and given and not names_differ:
+        return same_number(true, given)
+    return True if spelling(gold) == spelling(answer) else None
 
 
 def _items(text: str) -> list[str]:
@@ -259,8 +256,3 @@ def _quotient(top: str, bottom: str) -> str:
 def _in_proportion(true: list[Fraction], given: list[Fraction]) -> bool:
     scale = next((theirs / ours for ours, theirs in zip(true, given, strict=True) if ours), 1)
     return scale > 0 and [ours * scale for ours in true] == given
-
-
-def _same_but_for_brackets(gold: str, answer: str) -> bool:
-    """5 (dozens) against 5 dozens, where the word would else change the number."""
-    return spelling(_BRACKETED_UNIT.sub(r" \1", gold)) == spelling(answer)

@@ -9,6 +9,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from agentgym.questions.grading.maths import grade_choice
+from agentgym.questions.records import Question
+
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 
@@ -38,6 +41,14 @@ _TYPESET_SIGN = re.compile(rf"{_AFTER_NO_LETTER}[{_DASHES}]\d")
 _TYPED_SIGN = re.compile(rf"{_AFTER_NO_LETTER}-(?=\d)")
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese
 _TOKEN = re.compile(rf"\d+(?:[.,]\d+)+|[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+
+
+def grade(answer: str, question: Question) -> tuple[bool, float, str]:
+    """Whether a Search-QA answer is right, its F1, and its normal form or the option that it picks."""
+    if verdict := grade_choice(answer, question):
+        return verdict.correct, float(verdict.correct), verdict.answer
+    golds = question.answers
+    return exact_match(answer, golds), f1(answer, golds), normalise(answer) or answer.lower()
 
 
 def normalise(text: str) -> str:
@@ -78,22 +89,18 @@ def _published_words(typed: str) -> list[str]:
 def _word_pairs(answer: str, golds: Iterable[str]) -> Iterator[tuple[list[str], list[str]]]:
     """The words of the answer and of each gold answer, in the form in which the two are compared."""
     typed = _typed(answer)
-    words, signed = _published_words(typed), _has_typeset_sign(answer)
+    words, signed = _published_words(typed), _TYPESET_SIGN.search(answer)
     golds = tuple(golds)
     for gold in golds:
         typed_gold = _typed(gold)
         if (whole := _WHOLE_WITH_A_POINT.fullmatch(gold)) and whole[1] in golds:  # 7.0 beside 7 is not 70
             yield typed.rstrip(".").split(), [gold]
-        elif signed or _has_typeset_sign(gold):
+        elif signed or _TYPESET_SIGN.search(gold):
             yield _signed_words(typed), _signed_words(typed_gold)
         elif gold_words := _published_words(typed_gold):
             yield words, gold_words
         else:  # "*" or "The The" normalises to nothing, which any empty reply would equal
             yield typed.split(), typed_gold.split()
-
-
-def _has_typeset_sign(text: str) -> bool:
-    return not text.isascii() and bool(_TYPESET_SIGN.search(text))
 
 
 def _signed_words(typed: str) -> list[str]:

@@ -4,10 +4,9 @@ import re
 from dataclasses import dataclass
 
 from agentgym.questions.grading import checkers, cues
-from agentgym.questions.grading.choices import chosen_option, chosen_options
+from agentgym.questions.grading.choices import chosen_option, chosen_options, options_of
 from agentgym.questions.grading.expressions import SENTENCE_WORDS
 from agentgym.questions.grading.kinds import Comparison
-from agentgym.questions.grading.listed_options import options_of
 from agentgym.questions.grading.notation import spelling, undressed, with_text_unwrapped, words_in
 from agentgym.questions.grading.numerals import read_number
 from agentgym.questions.grading.quantities import read_amount

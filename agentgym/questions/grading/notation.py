@@ -57,9 +57,8 @@ def undressed(answer: str) -> str:
     if answer.isascii() and answer.isdigit():
         return answer
     text = answer if answer.isascii() else _without_unicode_signs(answer)
-    if "\\" in text:
-        for synonym, usual in _SYNONYMS.items():
-            text = text.replace(synonym, usual)
+    for synonym, usual in _SYNONYMS.items():
+        text = text.replace(synonym, usual)
     text = _SPACING.sub(" ", _SIZING.sub("", text)).replace("{,}", ",").replace("{:}", ":")
     text = _unwrapped(_ABOUT.sub("", _unwrapped(" ".join(text.split()))))
     if (bold := _BOLD_FORMULA.fullmatch(text)) and braces_pair_up(bold[1]):

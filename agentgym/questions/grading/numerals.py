@@ -56,12 +56,9 @@ def read_number(text: str) -> Number | None:
         digits = found["decimal"].replace(",", "").replace(" ", "")
         whole, _, decimals = digits.partition(".")
         power = found["exponent"] or found["times"] or str(_SCALES.get(found["scale"], 0))
-        places = len(decimals) - int(power.replace(" ", ""))
-        if places <= 0:
-            value = Fraction(int(whole + decimals) * 10**-places)
-        else:
-            value = Fraction(int(whole + decimals), 10**places)
-            last_place = Fraction(1, 10**places) if value.denominator > 1 else None
+        place = Fraction(10) ** (int(power.replace(" ", "")) - len(decimals))
+        value = int(whole + decimals) * place
+        last_place = place if value.denominator > 1 else None
     elif found["power"]:
         value = Fraction(10) ** int(found["power"].replace(" ", ""))
     elif (denominator := int(found["bottom"] or found["under"])) == 0:

@@ -114,9 +114,7 @@ def _pint_name(word: str) -> str:
 
 
 def _same_measure(first: Factors, second: Factors) -> bool:
-    if first == second:
-        return True
-    if _is_short_for(first, second) or _is_short_for(second, first):
+    if first == second or _is_short_for(first, second) or _is_short_for(second, first):
         return True
     (first_size, first_base), (second_size, second_base) = _in_base_units(first), _in_base_units(second)
     return first_base == second_base and math.isclose(first_size, second_size, rel_tol=1e-9)
@@ -126,9 +124,8 @@ def _is_short_for(short: Factors, full: Factors) -> bool:
     """Dollars for dollars per kilogram, miles for miles a day, or degrees for degrees Celsius."""
     is_money = any(name in _CURRENCIES and name != "pound" for name, _ in short)
     kept = tuple((name, power) for name, power in full if power > 0 or not (is_money or name in _PERIODS))
-    if short == kept:
-        return True
-    return len(full) == len(short) == 1 and short[0][0] in _LOOSE_DEGREES.get(full[0][0], ())
+    is_loose_degree = len(full) == len(short) == 1 and short[0][0] in _LOOSE_DEGREES.get(full[0][0], ())
+    return short == kept or is_loose_degree
 
 
 def _in_base_units(factors: Factors) -> tuple[float, Any]:

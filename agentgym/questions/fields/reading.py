@@ -1,16 +1,15 @@
-"""What a question file holds and the model is not shown, and the warnings about it."""
+"""What is gathered while a set is read: the columns that the model is not shown, and warnings."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from agentgym.errors import InputError
-from agentgym.questions.fields.columns import EVERY_OTHER, Roles
 from agentgym.questions.fields.prompts import read_prompt
-from agentgym.questions.fields.roles import NESTED, Kind
+from agentgym.questions.fields.roles import EVERY_OTHER, NESTED, Kind, Roles
 from agentgym.questions.records import Question
 from agentgym.readers import names
 from agentgym.readers.cells import is_blank
@@ -23,10 +22,12 @@ _PROSE_WORDS = 12
 _COLUMNS_NAMED = 12
 
 
-class Omissions:
-    """Gathers, over one set's rows, the columns that the model is not shown and the warnings to give."""
+class Reading:
+    """The settings and the gathered warnings that all rows of one set share."""
 
-    def __init__(self) -> None:
+    def __init__(self, chosen: Roles, folder: Path) -> None:
+        self.chosen = chosen  # by the `columns` argument
+        self.folder = folder  # where the names of pictures start from
         self.place = ""  # the file and row that are being read
         self.unshown: dict[str, None] = {}
         self._suspects: dict[str, None] = {}
@@ -38,9 +39,7 @@ class Omissions:
         self._doubts.setdefault(topic, (self.place, message))
         self._counts[topic] += 1
 
-    def review(
-        self, fields: Mapping[str, Any], used: Collection[str], kind: Kind, question: Question
-    ) -> None:
+    def review(self, fields: Mapping[str, Any], used: set[str], kind: Kind, question: Question) -> None:
         """Note the row's columns that hold something and are not among `used`."""
         for name, cell in fields.items():
             if name in used or name in self._suspects or _is_structure(name, kind) or is_blank(cell):
@@ -49,11 +48,11 @@ class Omissions:
             if not _is_harmless(name, fields, kind) and not _adds_nothing(name, cell, question):
                 self._suspects[name] = None
 
-    def warnings(self, path: Path, chosen: Roles) -> Iterator[str]:
+    def warnings(self, path: Path) -> Iterator[str]:
         for topic, (place, message) in self._doubts.items():
             more = self._counts[topic] - 1
             yield f"{place} and {more:,} more: {message}" if more else f"{place}: {message}"
-        if self._suspects and EVERY_OTHER not in chosen.ignore:
+        if self._suspects and EVERY_OTHER not in self.chosen.ignore:
             listed = ",".join(name[:60] for name in list(self._suspects)[:_COLUMNS_NAMED])
             others = len(self._suspects) - _COLUMNS_NAMED
             yield (
