@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
 Result = TypeVar("Result")
+Search = Callable[[list[str], int], list[Result]]  # from queries and top_k to each query's result
 
 MAX_BATCH = 256
 _IDLE_SECONDS = 5.0
@@ -32,11 +33,7 @@ class Batcher(Generic[Result]):
     calls, so it uses `search_once` if there is one: the same search without its retries.
     """
 
-    def __init__(
-        self,
-        search: Callable[[list[str], int], list[Result]],
-        search_once: Callable[[list[str], int], list[Result]] | None = None,
-    ) -> None:
+    def __init__(self, search: Search[Result], search_once: Search[Result] | None = None) -> None:
         self._search, self._search_once = search, search_once or search
         self._waiting: deque[_Pending] = deque()
         self._arrival = threading.Condition()
@@ -52,16 +49,18 @@ class Batcher(Generic[Result]):
             self._arrival.notify()
         try:
             return [request.future.result() for request in requests]
-        except BaseException:
-            for request in requests:
+        finally:
+            for request in requests:  # after an error, those not yet begun are no longer wanted
                 request.future.cancel()
-            raise
 
     def _work(self) -> None:
         crowded = False
         while self._await_request():
-            if crowded:  # wait for more requests only if several threads are searching
-                self._linger()
+            seen = 0
+            # While several threads are searching, wait as long as more requests keep coming.
+            while crowded and seen < len(self._waiting) < MAX_BATCH:
+                seen = len(self._waiting)
+                time.sleep(_LINGER_SECONDS)
             if batch := self._take():
                 self._answer(batch)
             crowded = len(batch) + len(self._waiting) > 1
@@ -70,12 +69,6 @@ class Batcher(Generic[Result]):
         with self._arrival:
             self._running = bool(self._arrival.wait_for(lambda: self._waiting, _IDLE_SECONDS))
             return self._running
-
-    def _linger(self) -> None:
-        seen = 0
-        while seen < len(self._waiting) < MAX_BATCH:
-            seen = len(self._waiting)
-            time.sleep(_LINGER_SECONDS)
 
     def _take(self) -> list[_Pending]:
         """The oldest request and those with the same `top_k`, as approximate results depend on it."""
@@ -119,9 +112,7 @@ class Batcher(Generic[Result]):
         return False
 
 
-def _settle(
-    batch: list[_Pending], queries: list[str], search: Callable[[list[str], int], list[Result]]
-) -> BaseException | None:
+def _settle(batch: list[_Pending], queries: list[str], search: Search[Result]) -> BaseException | None:
     """Answer the requests for `queries`, or return the error that prevents it."""
     try:
         results = dict(zip(queries, search(queries, batch[0].top_k), strict=True))

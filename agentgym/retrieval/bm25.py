@@ -181,6 +181,5 @@ def _totals(shards: Iterable[Path]) -> tuple[np.ndarray, np.ndarray, int]:
 
 
 def _hashes(words: Iterable[str]) -> np.ndarray:
-    return np.frombuffer(
-        b"".join(hashlib.blake2b(word.encode(), digest_size=8).digest() for word in words), "<u8"
-    )
+    digests = (hashlib.blake2b(word.encode(), digest_size=8).digest() for word in words)
+    return np.frombuffer(b"".join(digests), "<u8")

@@ -24,6 +24,8 @@ from agentgym.retrieval.storage import LISTS_SUFFIX, save_array
 from agentgym.retrieval.stores import OFFSETS_FILE, PASSAGES_FILE, MemoryStore, Store, open_store, write_store
 from agentgym.retrieval.vector_files import MIN_IVFPQ_PASSAGES, write_vector_index
 
+Source = Path | tuple[Passage, ...]  # a corpus file, or its passages
+
 SHARD_PASSAGES = 2048
 _PASSAGES_PER_STEP = 256
 _PLAN, _COMPLETE = "plan.json", "complete"
@@ -59,23 +61,21 @@ def build_index(
     name = None if type == "bm25" else encoder_name(encoder or SMALL_ENCODER)
     limit = _passage_limit(passage_characters, folder, overwrite)
     plan = Manifest(type=type, encoder=name, corpus=_digest(source), passage_characters=limit)
-    work = folder / UNFINISHED
+    work, started = folder / UNFINISHED, folder / UNFINISHED / _PLAN
     with locked(folder / LOCK_FILE, f"building an index in {folder}"):
         if (folder / MANIFEST).exists() and not overwrite:
             _check_same(folder / MANIFEST, plan, f"{folder} already holds an index")
-            if not (work / _PLAN).exists():
+            if not started.exists():
                 shutil.rmtree(work, ignore_errors=True)  # left by a kill during the last step
             return False
-        if (work / _PLAN).exists():
+        if started.exists():
             try:
-                _check_same(
-                    work / _PLAN, plan, f"The unfinished index in {folder} cannot resume: it was started"
-                )
+                _check_same(started, plan, f"The unfinished index in {folder} cannot resume: it was started")
             except InputError:
                 if not overwrite:
                     raise
-                (work / _PLAN).unlink()
-        if not (work / _PLAN).exists() or not (work / _COMPLETE).exists():
+                started.unlink()
+        if not started.exists() or not (work / _COMPLETE).exists():
             _build(source, plan, work, show_progress)
         _publish(plan, work, folder)
     return True
@@ -90,7 +90,7 @@ def _passage_limit(asked: int | None, folder: Path, overwrite: bool) -> int:
     return PASSAGE_CHARACTERS
 
 
-def _build(source: Path | tuple[Passage, ...], plan: Manifest, work: Path, show_progress: bool) -> None:
+def _build(source: Source, plan: Manifest, work: Path, show_progress: bool) -> None:
     encoder = None
     if plan.encoder:
         require("faiss", "search")  # fail now, not after the embedding
@@ -163,20 +163,18 @@ def _check_destination(folder: Path) -> None:
 
 def _check_same(path: Path, plan: Manifest, situation: str) -> None:
     old = read_manifest(path)
-    if old.corpus != plan.corpus:
-        difference = "another corpus, or another version of it"
-    elif old.type != plan.type:
-        difference = f"the type {old.type}"
-    elif old.encoder != plan.encoder:
-        difference = f"the encoder {old.encoder}"
-    elif old.passage_characters != plan.passage_characters:
-        difference = f"--passage-characters {old.passage_characters}"
-    else:
-        return
-    raise InputError(f"{situation} with {difference}. Add --overwrite, or choose another folder.")
+    differences = {
+        "corpus": "another corpus, or another version of it",
+        "type": f"the type {old.type}",
+        "encoder": f"the encoder {old.encoder}",
+        "passage_characters": f"--passage-characters {old.passage_characters}",
+    }
+    for field, difference in differences.items():
+        if getattr(old, field) != getattr(plan, field):
+            raise InputError(f"{situation} with {difference}. Add --overwrite, or choose another folder.")
 
 
-def _digest(source: Path | tuple[Passage, ...]) -> str:
+def _digest(source: Source) -> str:
     if isinstance(source, tuple):
         return MemoryStore(source).digest
     if not source.is_file():

@@ -55,10 +55,7 @@ class VectorIndex:
     def _search_exactly(self, queries: np.ndarray, top_k: int, wanted: int) -> list[list[Match]]:
         """faiss's rounding depends on the batch, so fetch `wanted` candidates and rescore them exactly."""
         rows, scores = self._candidates(queries, min(wanted, self.size))
-        results = [
-            _best(found, self._rescore(query, found), top_k)
-            for query, found in zip(queries, rows, strict=True)
-        ]
+        results = [_best(found, self._rescore(queries[at], found), top_k) for at, found in enumerate(rows)]
         tied = np.flatnonzero(scores[:, top_k - 1] - scores[:, -1] < _ROUNDING)
         if len(tied) and wanted < min(self.size, top_k + _MAX_TIES):
             wider = self._search_exactly(queries[tied], top_k, 16 * wanted)

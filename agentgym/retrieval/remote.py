@@ -41,13 +41,10 @@ class RemoteRetriever(Retriever):
     def describe(self) -> dict[str, Any]:
         return {"kind": "remote", "url": self._public_url}
 
-    def _search(self, queries: list[str], top_k: int) -> list[list[Hit]]:
-        return self._ask(queries, top_k, self._retries)
-
     def _search_once(self, queries: list[str], top_k: int) -> list[list[Hit]]:
-        return self._ask(queries, top_k, retries=0)
+        return self._search(queries, top_k, once=True)
 
-    def _ask(self, queries: list[str], top_k: int, retries: int) -> list[list[Hit]]:
+    def _search(self, queries: list[str], top_k: int, once: bool = False) -> list[list[Hit]]:
         request = {"queries": queries, "topk": top_k, "return_scores": True}
 
         def attempt() -> list[list[Hit]]:
@@ -55,7 +52,7 @@ class RemoteRetriever(Retriever):
             return _parse(body, len(queries), top_k)
 
         try:
-            return retry(attempt, retries, _LONGEST_PAUSE_SECONDS, time.sleep)
+            return retry(attempt, 0 if once else self._retries, _LONGEST_PAUSE_SECONDS, time.sleep)
         except Failure as failure:
             raise EnvError(f"The retriever at {self._public_url} {failure}") from None
 

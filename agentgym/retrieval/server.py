@@ -11,6 +11,7 @@ import logging
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import pydantic
@@ -36,12 +37,10 @@ _Receive = Callable[[], Awaitable[_AsgiMessage]]
 _Send = Callable[[_AsgiMessage], Awaitable[None]]
 
 
+@dataclass
 class _HttpError(Exception):
-    """An HTTP error status, and the message for the client."""
-
-    def __init__(self, status: int, detail: str) -> None:
-        super().__init__(detail)
-        self.status = status
+    status: int
+    detail: str  # the message for the client
 
 
 class _Exchange:
@@ -49,11 +48,11 @@ class _Exchange:
 
     def __init__(self, receive: _Receive, send: _Send, turn: asyncio.Lock) -> None:
         self._receive, self._send, self._turn = receive, send, turn
-        self._has_turn = self._is_read = False
+        self._has_turn = False
 
     async def read(self, max_bytes: int) -> bytearray:
-        body = bytearray()
-        while not self._is_read:
+        body, more = bytearray(), True
+        while more:
             try:
                 async with asyncio.timeout(STALL_SECONDS):
                     message = await self._receive()
@@ -67,7 +66,7 @@ class _Exchange:
                 raise _HttpError(413, f"A request may have at most {max_bytes} bytes.")
             if len(body) > _SMALL_REQUEST_BYTES and not self._has_turn:
                 self._has_turn = await self._turn.acquire()
-            self._is_read = not message.get("more_body")
+            more = message.get("more_body", False)
         return body
 
     async def wait_for_turn(self) -> None:
@@ -102,11 +101,19 @@ class _Exchange:
             raise ConnectionError("A client stalled while reading its reply, and was dropped.") from None
 
 
-class _JsonApp:
-    """An ASGI application that replies with the JSON which `answer` returns, or with its `_HttpError`."""
+class _RetrieveRequest(pydantic.BaseModel):
+    queries: list[str] = pydantic.Field(max_length=MAX_QUERIES)
+    topk: int | None = pydantic.Field(None, ge=0)  # Search-R1 reads 0 as not given
+    return_scores: bool = False
 
-    def __init__(self, answer: Callable[[_Exchange], Awaitable[bytearray]]) -> None:
-        self._answer = answer
+
+class _RetrieveRoute:
+    """The ASGI application at `/retrieve`."""
+
+    def __init__(self, retriever: Retriever, top_k: int) -> None:
+        self._retriever, self._top_k = retriever, top_k
+        self._passages = retriever.describe().get("passages", MAX_HITS)
+        self._in_thread = require("fastapi.concurrency", "search").run_in_threadpool
         self._turn = asyncio.Lock()
         self._open = 0
 
@@ -114,37 +121,21 @@ class _JsonApp:
         exchange = _Exchange(receive, send, self._turn)
         self._open += 1
         try:
-            await exchange.reply(*await self._outcome(exchange))
+            try:
+                await exchange.reply(200, await self._answer(exchange))
+            except _HttpError as error:
+                await exchange.reply(error.status, json.dumps({"detail": error.detail}).encode())
         except ConnectionError as error:
             log.warning("%s", error)
         finally:
             self._open -= 1
             exchange.close()
 
-    async def _outcome(self, exchange: _Exchange) -> tuple[int, bytes | bytearray]:
-        try:
-            if self._open > MAX_OPEN_REQUESTS:
-                raise _HttpError(503, f"The server is busy with {MAX_OPEN_REQUESTS} requests. Try again.")
-            return 200, await self._answer(exchange)
-        except _HttpError as error:
-            return error.status, json.dumps({"detail": str(error)}).encode()
-
-
-class _RetrieveRequest(pydantic.BaseModel):
-    queries: list[str] = pydantic.Field(max_length=MAX_QUERIES)
-    topk: int | None = pydantic.Field(None, ge=0)  # Search-R1 reads 0 as not given
-    return_scores: bool = False
-
-
-def make_app(retriever: Retriever, top_k: int = 3) -> Any:
-    """A FastAPI application that serves `retriever` at `/retrieve`. `top_k` is the default of a request."""
-    fastapi, concurrency = require("fastapi", "search"), require("fastapi.concurrency", "search")
-    retriever.search_many([], top_k)  # refuses a bad top_k now, not at the first request
-    passages = retriever.describe().get("passages", MAX_HITS)
-
-    async def retrieve(exchange: _Exchange) -> bytearray:
+    async def _answer(self, exchange: _Exchange) -> bytearray:
+        if self._open > MAX_OPEN_REQUESTS:
+            raise _HttpError(503, f"The server is busy with {MAX_OPEN_REQUESTS} requests. Try again.")
         request = _parse(await exchange.read(MAX_REQUEST_BYTES))
-        wanted = min(request.topk or top_k, passages)
+        wanted = min(request.topk or self._top_k, self._passages)
         if wanted * len(request.queries) > MAX_HITS:
             raise _HttpError(422, f"A request may ask for at most {MAX_HITS} hits in all.")
         if wanted * len(request.queries) > _SMALL_REPLY_HITS:
@@ -153,22 +144,25 @@ def make_app(retriever: Retriever, top_k: int = 3) -> Any:
         reply = bytearray(b'{"result": [')
         for first in range(0, len(request.queries), MAX_BATCH):
             queries = request.queries[first : first + MAX_BATCH]
-            reply += b", " if first else b""
-            await concurrency.run_in_threadpool(search_into, reply, queries, wanted, request.return_scores)
+            await self._in_thread(self._search_into, reply, queries, wanted, request.return_scores)
         reply += b"]}"
         return reply
 
-    def search_into(reply: bytearray, queries: list[str], wanted: int, with_scores: bool) -> None:
+    def _search_into(self, reply: bytearray, queries: list[str], wanted: int, with_scores: bool) -> None:
         try:
-            found = retriever.search_many(queries, wanted)
+            found = self._retriever.search_many(queries, wanted)
         except EnvError as error:
             raise _HttpError(500, str(error)) from None
-        for number, hits in enumerate(found):
-            reply += b", " if number else b""
+        for hits in found:
+            reply += b"" if reply.endswith(b"[") else b", "
             reply += json.dumps([_entry(hit, with_scores) for hit in hits]).encode()
 
-    app = fastapi.FastAPI(openapi_url=None)
-    app.add_route("/retrieve", _JsonApp(retrieve), methods=["POST"])
+
+def make_app(retriever: Retriever, top_k: int = 3) -> Any:
+    """A FastAPI application that serves `retriever` at `/retrieve`. `top_k` is the default of a request."""
+    app = require("fastapi", "search").FastAPI(openapi_url=None)
+    retriever.search_many([], top_k)  # refuses a bad top_k now, not at the first request
+    app.add_route("/retrieve", _RetrieveRoute(retriever, top_k), methods=["POST"])
     return app
 
 

@@ -1,6 +1,5 @@
 """Opening a retriever: one per process for equal arguments, however many environments ask."""
 
-import hashlib
 import os
 import shlex
 import sys
@@ -18,13 +17,13 @@ from agentgym.questions.passages import read_passages
 from agentgym.questions.records import Passage
 from agentgym.retrieval.base import PerProcess, Retriever
 from agentgym.retrieval.bm25 import bm25_in_memory
-from agentgym.retrieval.building import build_index
+from agentgym.retrieval.building import Source, build_index
 from agentgym.retrieval.dense import open_dense
 from agentgym.retrieval.encoder import SMALL_ENCODER, encoder_name
 from agentgym.retrieval.folders import FORMAT_VERSION, MANIFEST, VECTORS_FILE, folder_manifest, open_folder
 from agentgym.retrieval.remote import RemoteRetriever, endpoint
 from agentgym.retrieval.splitting import KEEP_WHOLE, checked_limit, split_passages
-from agentgym.retrieval.storage import file_stamp, retrieval_cache
+from agentgym.retrieval.storage import cache_path, file_stamp
 from agentgym.retrieval.stores import MemoryStore, open_json_lines
 
 _in_use: WeakValueDictionary[Hashable, Retriever] = WeakValueDictionary()
@@ -75,10 +74,8 @@ def open_retriever(
         return _existing_index(Path(index).expanduser(), corpus, encoder)
     limit = checked_limit(passage_characters)
     if isinstance(corpus, tuple):
-        return _shared(
-            (retriever, _ByIdentity(id(corpus), corpus), encoder, limit),
-            lambda: index_on_the_fly(retriever, corpus, encoder, limit),
-        )
+        key: Hashable = (retriever, _ByIdentity(id(corpus), corpus), encoder, limit)
+        return _shared(key, lambda: index_on_the_fly(retriever, corpus, encoder, limit))
     if not isinstance(corpus, str | os.PathLike):
         raise InputError(f"{retriever} search needs a corpus: a file, or a folder made by agentgym index.")
     path = Path(corpus).expanduser()
@@ -86,10 +83,8 @@ def open_retriever(
         folder_manifest(path)  # raises if there is none
         key = (retriever, file_stamp(path / MANIFEST), encoder)
         return _shared(key, lambda: open_folder(path, retriever, encoder))
-    return _shared(
-        (retriever, file_stamp(path), encoder, limit),
-        lambda: index_on_the_fly(retriever, path, encoder, limit),
-    )
+    key = (retriever, file_stamp(path), encoder, limit)
+    return _shared(key, lambda: index_on_the_fly(retriever, path, encoder, limit))
 
 
 def _existing_index(index: Path, corpus: object, encoder: str | None) -> Retriever:
@@ -114,10 +109,7 @@ def _shared(key: Hashable, make: Callable[[], Retriever]) -> Retriever:
 
 
 def index_on_the_fly(
-    retriever: str,
-    corpus: Path | tuple[Passage, ...],
-    encoder: str | None,
-    passage_characters: int = KEEP_WHOLE,
+    retriever: str, corpus: Source, encoder: str | None, passage_characters: int = KEEP_WHOLE
 ) -> Retriever:
     """Index a small corpus now: for BM25 in memory, and for dense search in the cache."""
     store = MemoryStore(tuple(split_passages(_small_corpus(retriever, corpus), passage_characters)))
@@ -127,7 +119,7 @@ def index_on_the_fly(
     return open_dense(store, _cached_vectors(store, name), name)
 
 
-def _small_corpus(retriever: str, corpus: Path | tuple[Passage, ...]) -> tuple[Passage, ...]:
+def _small_corpus(retriever: str, corpus: Source) -> tuple[Passage, ...]:
     limit = MAX_PASSAGES[retriever]
     if isinstance(corpus, Path) and corpus.stat().st_size > MAX_FILE_BYTES:
         raise _too_large(retriever, corpus, f"{MAX_FILE_BYTES // 10**6} MB")
@@ -140,7 +132,7 @@ def _small_corpus(retriever: str, corpus: Path | tuple[Passage, ...]) -> tuple[P
     return passages
 
 
-def _too_large(retriever: str, corpus: Path | tuple[Passage, ...], limit: str) -> InputError:
+def _too_large(retriever: str, corpus: Source, limit: str) -> InputError:
     file = shlex.quote(str(corpus)) if isinstance(corpus, Path) else "CORPUS_FILE"
     command = f"agentgym index {file} --out DIR" + (" --type flat" if retriever == "dense" else "")
     return InputError(
@@ -151,8 +143,7 @@ def _too_large(retriever: str, corpus: Path | tuple[Passage, ...], limit: str) -
 
 def _cached_vectors(store: MemoryStore, encoder: str) -> Path:
     weights = [file_stamp(path) for path in sorted(Path(encoder).glob("*.safetensors"))]
-    key = hashlib.sha256(repr((FORMAT_VERSION, store.digest, encoder, weights)).encode()).hexdigest()[:32]
-    folder = retrieval_cache() / key
+    folder = cache_path(FORMAT_VERSION, store.digest, encoder, weights)
     if not (folder / MANIFEST).exists():
         with locked(folder.with_suffix(".lock"), "embedding this corpus", wait=True):
             build_index(

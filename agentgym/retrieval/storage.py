@@ -1,5 +1,6 @@
 """Writing and mapping the large files of an index."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,11 @@ def retrieval_cache() -> Path:
             f"Cannot make {folder}: {error.strerror}. AGENTGYM_CACHE moves the cache."
         ) from error
     return folder
+
+
+def cache_path(*key: object) -> Path:
+    """The place in the cache for what `key` identifies."""
+    return retrieval_cache() / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
 
 
 def file_stamp(path: Path) -> tuple[str, int, int]:

@@ -19,7 +19,7 @@ from agentgym.common.progress import count_progress
 from agentgym.errors import EnvError, InputError
 from agentgym.questions.passages import passage_from_fields
 from agentgym.questions.records import Passage
-from agentgym.retrieval.storage import atomic_stream, file_stamp, retrieval_cache
+from agentgym.retrieval.storage import atomic_stream, cache_path, file_stamp
 
 PASSAGES_FILE, OFFSETS_FILE = "passages.jsonl", "passages.offsets"
 _OFFSETS_VERSION = 1
@@ -110,8 +110,7 @@ def open_json_lines(path: Path) -> FileStore:
     with reading(path):
         span = _corpus_span(path)
         _check_first_row(path, span)
-    key = hashlib.sha256(repr((_OFFSETS_VERSION, file_stamp(path))).encode()).hexdigest()[:32]
-    offsets = retrieval_cache() / f"{key}.offsets"
+    offsets = cache_path(_OFFSETS_VERSION, file_stamp(path)).with_suffix(".offsets")
     if not offsets.exists():
         _write_offsets(path, span, offsets)
     return FileStore(path, offsets, passage_from_fields, span.stop)
