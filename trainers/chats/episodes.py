@@ -49,16 +49,11 @@ def open_sources(path: Path, last: int | None) -> list[EpisodeSource]:
 
 
 def _evaluation(path: Path) -> EpisodeSource:
-    stored = read_evaluation(path)
+    stored, episodes = read_evaluation(path), []
     try:
-        episodes = [
-            StoredEpisode(
-                Task(str(episode["task_id"]), int(episode["seed"])),
-                episode["success"],
-                [*map(str, episode["replies"])],
-            )
-            for episode in stored["episodes"]
-        ]
+        for episode in stored["episodes"]:
+            task = Task(str(episode["task_id"]), int(episode["seed"]))
+            episodes.append(StoredEpisode(task, episode["success"], [*map(str, episode["replies"])]))
         settings = str(stored["env"]), dict(stored["env_args"]), dict(stored["chat"])
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path} lacks what is needed to play its episodes again: {error!r}") from error

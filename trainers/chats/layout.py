@@ -1,8 +1,7 @@
 """A conversation as one line of JSON: TRL's `messages`, with its media as data URIs in columns beside it."""
 
-import base64
 import io
-from collections.abc import Iterator
+from base64 import b64decode
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +37,7 @@ def to_columns(messages: list[Message]) -> dict[str, Any]:
 
 def with_media(messages: list[Message], columns: dict[str, list[Any]], folder: Path) -> list[Message]:
     """The messages as `wrappers.Chat` gives them. A medium that is no data URI is a file under `folder`."""
-    sources: dict[str, Iterator[Any]] = {kind: iter(columns[name]) for kind, name in MEDIA_COLUMNS.items()}
+    sources = {kind: iter(columns[name]) for kind, name in MEDIA_COLUMNS.items()}
 
     def opened(part: Part) -> Part:
         kind = part["type"]
@@ -70,9 +69,7 @@ def _from_source(kind: str, source: Any, folder: Path) -> Any:
     if not isinstance(source, str) or source.startswith(("http://", "https://")):
         raise ValueError(f"an {kind} is a data URI or the path of a local file, not {str(source)[:40]}")
     inline = source.startswith("data:")
-    file = io.BytesIO(
-        base64.b64decode(source.partition(",")[2]) if inline else (folder / source).read_bytes()
-    )
+    file = io.BytesIO(b64decode(source.partition(",")[2]) if inline else (folder / source).read_bytes())
     if kind == "image":
         image = require("PIL.Image", "train").open(file, formats=["PNG", "JPEG", "WEBP", "GIF", "BMP"])
         return np.asarray(image.convert("RGB"))

@@ -95,10 +95,9 @@ def _message(stored: object) -> Message:
         raise ValueError(f"only system, user and assistant messages can be learnt from, not {found}.")
     if not isinstance(content, str | list):
         raise ValueError(f"a message's content is text or a list of parts, not {content!r:.40}.")
-    message: Message = {
-        "role": role,
-        "content": content if isinstance(content, str) else list(map(_part, content)),
-    }
+    if isinstance(content, list):
+        content = list(map(_part, content))
+    message: Message = {"role": role, "content": content}
     if role != "user" and any(part["type"] != "text" for part in parts_of(message)):
         raise ValueError("only a user's message may hold media.")
     if role == "assistant":

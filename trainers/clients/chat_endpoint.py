@@ -11,13 +11,14 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
+from functools import partial
 from typing import Any
 
 import httpx
 
 from agentgym.common.http_replies import Failure, client_for, http_url, post, refusal, retry
 from agentgym.errors import EnvError, InputError
-from trainers.clients.endpoint_replies import Answer, NoCompletion, read_answer, read_error
+from trainers.clients.endpoint_replies import Answer, read_answer, read_error
 from trainers.clients.endpoint_requests import CONTEXT_FULL, NO_SYSTEM_ROLE, ChatRequest
 from trainers.clients.prompt_counts import CUT_PROMPTS, PromptCounts
 from trainers.common.terminal import visible
@@ -148,8 +149,13 @@ class ChatEndpoint:
         """
         request = ChatRequest(messages, fields, self._extra, optional, least_tokens, self._refused)
         while True:
+            body = {"model": self._model, "messages": request.sent_messages(), **request.sent_fields()}
+            attempt = partial(self._post, json.dumps(body))
             try:
-                return self._accept(request, self._send(request))
+                answer = retry(attempt, self._retries, _LONGEST_PAUSE_SECONDS, self._pause)
+                return self._accept(request, answer)
+            except Failure as failure:
+                raise RequestFailed(f"{self._url} {failure}.", failure.status) from None
             except _Refused as refused:
                 if (following := request.after_refusal(refused.error_text)) is None:
                     message = f"{self._url} failed: {refused}.{self._advice(request, refused.error_text)}"
@@ -177,10 +183,8 @@ class ChatEndpoint:
         if prompt_cut:
             self.warn_once(f"{self._model}: {CUT_PROMPTS}")
         if len(self._key) >= _KEY_PIECE:
-            texts = {name: getattr(answer, name) for name in ("text", "reasoning", "failure")}
-            answer = answer._replace(
-                **{name: text.replace(self._key, "[key]") for name, text in texts.items()}
-            )
+            for name in ("text", "reasoning", "failure"):
+                answer = answer._replace(**{name: getattr(answer, name).replace(self._key, "[key]")})
         return answer._replace(changes=changes, prompt_cut=prompt_cut)
 
     def _advice(self, request: ChatRequest, error_text: str) -> str:
@@ -193,16 +197,6 @@ class ChatEndpoint:
         if request.sends_system and not self._answered:
             return f" If the model has no system role, give {flags}no-system-role."
         return ""
-
-    def _send(self, request: ChatRequest) -> Answer:
-        """Raises `_Refused`, or `RequestFailed` once the retries run out."""
-        body = json.dumps(
-            {"model": self._model, "messages": request.sent_messages(), **request.sent_fields()}
-        )
-        try:
-            return retry(lambda: self._post(body), self._retries, _LONGEST_PAUSE_SECONDS, self._pause)
-        except Failure as failure:
-            raise RequestFailed(f"{self._url} {failure}.", failure.status) from None
 
     def _pause(self, seconds: float) -> bool:
         """Sleep with jitter, so that threads do not retry in step. True if the client was closed."""
@@ -219,7 +213,7 @@ class ChatEndpoint:
         if response.is_success:
             try:
                 return read_answer(body)
-            except NoCompletion as error:
+            except Failure as error:
                 failure: Failure | _Refused = Failure(self._redacted(str(error)))
         elif response.status_code == 400 and _SPENT_ON_REASONING in body:
             return Answer("", True, None, None, failure="length")

@@ -22,7 +22,8 @@ def _parts(part: Part) -> list[Part]:
     if part["type"] == "image":
         return [_image(part["image"])]
     if part["type"] == "audio":
-        return [_sound(unchanging_clip((), (), part["audio"]).audio)]
+        data = b64encode(to_wav(unchanging_clip((), (), part["audio"]).audio)).decode()
+        return [{"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}]
     if part["type"] == "video":  # the protocol has no video
         clip = unchanging_clip(part["video"], part["times"], None)
         return [
@@ -35,8 +36,3 @@ def _parts(part: Part) -> list[Part]:
 
 def _image(pixels: np.ndarray) -> Part:
     return {"type": "image_url", "image_url": {"url": data_url("image/png", to_png(pixels))}}
-
-
-def _sound(samples: np.ndarray) -> Part:
-    data = b64encode(to_wav(samples)).decode()
-    return {"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
+from agentgym.common.http_replies import Failure
+
 _SERVER_FAULTS = ("error", "abort", "insufficient_system_resource")
 # Gemini passes on its own names for a filter.
 _WITHHELD = re.compile(r"content_filter|refusal|safety|recitation|blocklist|prohibited|spii", re.I)
@@ -24,10 +26,6 @@ class Answer(NamedTuple):
     failure: str = ""  # why there is no text
     changes: tuple[str, ...] = ()  # how the request that was sent differs from the caller's
     prompt_cut: bool = False
-
-
-class NoCompletion(Exception):
-    """The body is the server's error, or is malformed."""
 
 
 class _Part(BaseModel):
@@ -58,26 +56,24 @@ class _Completion(BaseModel):
 
 
 def read_answer(body: str) -> Answer:
-    """The first choice of a chat completion. Raises `NoCompletion` where the fault is not the model's."""
+    """The first choice of a chat completion. Raises `Failure` where the fault is not the model's."""
     try:
         completion = _Completion.model_validate(_json(body))
     except ValidationError:
-        raise NoCompletion(f"the reply is not a chat completion. {read_error(body)}") from None
+        raise Failure(f"the reply is not a chat completion. {read_error(body)}") from None
     choice = completion.choices[0]
     reason = (choice.finish_reason or "").lower()
     if reason in _SERVER_FAULTS or choice.error or completion.error:
-        raise NoCompletion(
-            f"the reply ended with {reason or 'error'}. {_texts_in([choice.error, completion.error])}"
-        )
+        explanation = _texts_in([choice.error, completion.error])
+        raise Failure(f"the reply ended with {reason or 'error'}. {explanation}")
     cut_short, withheld = reason in ("length", "max_tokens"), bool(_WITHHELD.search(reason))
     if choice.message is None and not (cut_short or withheld or "function_call" in reason):
-        raise NoCompletion("the reply has no message")
+        raise Failure("the reply has no message")
 
     message = choice.message or _Message()
     parts = _parts(message.content)
-    text = (
-        "" if withheld else "".join(part.text or "" for part in parts if part.type in ("text", "output_text"))
-    )
+    shown = [] if withheld else [part for part in parts if part.type in ("text", "output_text")]
+    text = "".join(part.text or "" for part in shown)
     refusal = message.refusal or "".join(part.refusal or "" for part in parts)
     if text.strip():
         failure = ""
@@ -86,10 +82,8 @@ def read_answer(body: str) -> Answer:
     else:
         failure = "tool_calls" if message.tool_calls else reason if reason not in ("", "stop") else "empty"
     usage = completion.usage if isinstance(completion.usage, dict) else {}
-    prompt_tokens, reply_tokens = (
-        count if type(count := usage.get(name)) is int else None
-        for name in ("prompt_tokens", "completion_tokens")
-    )
+    counts = {name: count for name, count in usage.items() if type(count) is int}
+    prompt_tokens, reply_tokens = counts.get("prompt_tokens"), counts.get("completion_tokens")
     return Answer(text, cut_short, prompt_tokens, reply_tokens, _reasoning(message), failure)
 
 

@@ -6,7 +6,7 @@ demand, and vLLM needs the `top_p` that Anthropic refuses. So a request changes 
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,7 +54,20 @@ class ChatRequest:
 
     def changes(self) -> tuple[str, ...]:
         """How what is sent differs from `messages` and `fields`."""
-        return tuple(self._changes())
+        sent, changes = self.sent_fields(), []
+        for name, value in self.fields.items():
+            if name == "max_tokens" and (renamed := sent.get("max_completion_tokens")):
+                other_value = "" if renamed == value else f" {renamed}"
+                changes.append(f"max_tokens was sent as max_completion_tokens{other_value}")
+            elif name not in sent:
+                changes.append(f"{name} was left out")
+            elif sent[name] != value:
+                changes.append(f"{name} was {json.dumps(sent[name])}")
+        if self._folds_system:
+            changes.append("the system message opened the first user message")
+        if not all(map(_content, self.messages)):
+            changes.append(f"an empty turn was sent as {_EMPTY_TURN}")
+        return tuple(changes)
 
     def after_refusal(self, error_text: str) -> "ChatRequest | None":
         """The next request to try, given the server's error. None if there is nothing left to change."""
@@ -68,11 +81,8 @@ class ChatRequest:
             if droppable := [name for name in self.optional if name in changeable]:
                 return self._without(droppable[0])
         about_the_limit = too_long or any(_mentions(error_text, name) for name in LIMIT_FIELDS)
-        if (
-            about_the_limit
-            and 0 < self.least_tokens < self._limit
-            and self.extra.keys().isdisjoint(LIMIT_FIELDS)
-        ):
+        may_lower = 0 < self.least_tokens < self._limit and self.extra.keys().isdisjoint(LIMIT_FIELDS)
+        if about_the_limit and may_lower:
             return replace(self, lowered_limit=max(self._limit // 2, self.least_tokens))
         return None
 
@@ -98,21 +108,6 @@ class ChatRequest:
 
     def _without(self, name: str) -> "ChatRequest":
         return replace(self, refused=self.refused | {name})
-
-    def _changes(self) -> Iterator[str]:
-        sent = self.sent_fields()
-        for name, value in self.fields.items():
-            if name == "max_tokens" and (renamed := sent.get("max_completion_tokens")):
-                other_value = "" if renamed == value else f" {renamed}"
-                yield f"max_tokens was sent as max_completion_tokens{other_value}"
-            elif name not in sent:
-                yield f"{name} was left out"
-            elif sent[name] != value:
-                yield f"{name} was {json.dumps(sent[name])}"
-        if self._folds_system:
-            yield "the system message opened the first user message"
-        if not all(map(_content, self.messages)):
-            yield f"an empty turn was sent as {_EMPTY_TURN}"
 
 
 def _mentions(error_text: str, field: str) -> bool:

@@ -45,10 +45,10 @@ Grade "student_reasoning" by whether its steps are true, follow from one another
 
 
 class Case(NamedTuple):
-    question: str
-    right_answer: str
-    expert_reasoning: str
-    student_reasoning: str
+    question: str = ""
+    right_answer: str = ""
+    expert_reasoning: str = ""
+    student_reasoning: str = ""
 
 
 Verdict = float | EnvError  # a grade from 0 to 1, or why there is none

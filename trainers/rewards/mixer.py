@@ -16,7 +16,7 @@ from trainers.data.records import Group, Step, Task, Trajectory
 from trainers.distributed.ranks import Ranks
 from trainers.modeling.encoding import Encoder
 from trainers.rewards import rules
-from trainers.rewards.judges import Case, Judge, Verdict, open_judge
+from trainers.rewards.judges import Case, Judge, open_judge
 from trainers.rollout.tasks import training_tasks
 from wrappers import Chat
 from wrappers.replies import parse_bare
@@ -104,7 +104,7 @@ class RewardMixer:
         for group in groups:
             rollouts = group.completed
             try:
-                case = _case(self.env, group.task) if self._needs_the_task(rollouts) else _UNREAD
+                case = _case(self.env, group.task) if self._needs_the_task(rollouts) else Case()
             except EnvError as error:
                 scores += [_Score(failure=f"The task could not be read again. {error}") for _ in rollouts]
                 continue
@@ -141,16 +141,13 @@ class RewardMixer:
         return rules.well_formed(after_reasoning(step.reply) if excused else step.reply, asked, self._tags)
 
 
-_UNREAD = Case("", "", "", "")
-
-
 def _case(env: Chat, task: Task) -> Case:
     env.reset(seed=task.seed, options={"task_id": task.task_id})
     answer, solution = (
         str(env.get_wrapper_attr(name)()) if env.has_wrapper_attr(name) else ""
         for name in ("reference", "expert_reasoning")
     )
-    return Case(env.observation["task"], answer, solution, "")
+    return Case(env.observation["task"], answer, solution)
 
 
 def _reasoning(rollout: Trajectory) -> str:
@@ -160,9 +157,9 @@ def _reasoning(rollout: Trajectory) -> str:
 
 def _add_grades(judge: Judge, to_judge: list[tuple[_Score, Case]], poll: Poll) -> None:
     cases = list(dict.fromkeys(case for _, case in to_judge if case.student_reasoning))
-    verdicts: dict[Case, Verdict] = dict(zip(cases, judge.grade(cases, poll), strict=True))
+    verdicts = dict(zip(cases, judge.grade(cases, poll), strict=True))
     for score, case in to_judge:
-        verdict = verdicts[case] if case.student_reasoning else 0.0
+        verdict = verdicts.get(case, 0.0)  # no reasoning earns nothing
         if isinstance(verdict, RequestFailed) and verdict.no_credit:
             raise TrainingStopped(f"The judge cannot go on. {verdict}")
         if isinstance(verdict, EnvError):

@@ -60,7 +60,9 @@ def save_model(tokenizer: Any, settings: ScratchSettings, clips: Sequence[Clip],
         _whiten_vision_tower(model.model.visual, pixels["pixel_values_videos"])
     if heard := [clip.audio for clip in clips if len(clip.audio) >= _HOP]:
         spectra = sound(heard, sampling_rate=SAMPLE_RATE, padding="longest", return_tensors="pt")
-        _centre_audio_tower(model.model.audio_tower, spectra["input_features"])
+        # A std of 2 keeps the sound larger than the position embeddings that are added next.
+        hidden = _centred(model.model.audio_tower.conv1, spectra["input_features"], 2)
+        _centred(model.model.audio_tower.conv2, nn.functional.gelu(hidden), 2)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     # The processor's class cannot be built without torchvision, so its file is written here.
@@ -119,11 +121,6 @@ def _whiten_vision_tower(tower: Any, patches: Tensor) -> None:  # [patches, patc
     features = merger.ln_q(patches @ weight.T).view(-1, merger.hidden_size)
     hidden = nn.functional.gelu(_centred(merger.mlp[0], features, 1))
     _centred(merger.mlp[2], hidden, 1)
-
-
-def _centre_audio_tower(tower: Any, spectra: Tensor) -> None:  # [clips, mel_bins, hops]
-    # A std of 2 keeps the sound larger than the position embeddings that are added next.
-    _centred(tower.conv2, nn.functional.gelu(_centred(tower.conv1, spectra, 2)), 2)
 
 
 def _centred(layer: Any, inputs: Tensor, std: float) -> Tensor:

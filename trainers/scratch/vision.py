@@ -23,27 +23,11 @@ MARKS = {"image": "<image>"}
 _LEAST_VARIANCE = 0.1
 
 
+@torch.no_grad()
 def save_model(tokenizer: Any, settings: ScratchSettings, frames: list[np.ndarray], folder: Path) -> None:
     """Write a new model and its processor to `folder`. `frames` are sample inputs, to scale its tower."""
     processor = _processor(tokenizer, settings)
     text_model = new_model(tokenizer, settings.layers, settings.width)
-    _with_vision_tower(text_model, processor, settings, frames).save_pretrained(folder)
-    processor.save_pretrained(folder)
-
-
-def _processor(tokenizer: Any, settings: ScratchSettings) -> Idefics3Processor:
-    square = {"longest_edge": settings.image_size}
-    images = Idefics3ImageProcessorPil(
-        size=square, max_image_size=square, do_image_splitting=False, do_pad=False
-    )
-    tokens = (settings.image_size // (settings.patch * settings.merge)) ** 2
-    return Idefics3Processor(images, tokenizer, image_seq_len=tokens, chat_template=tokenizer.chat_template)
-
-
-@torch.no_grad()
-def _with_vision_tower(
-    text_model: Any, processor: Any, settings: ScratchSettings, frames: list[np.ndarray]
-) -> Any:
     width = settings.vision_width
     tower = {
         "hidden_size": width,
@@ -74,7 +58,17 @@ def _with_vision_tower(
     weight, embedding = whitening(patches, width), embeddings.patch_embedding
     embedding.weight.copy_(weight.view_as(embedding.weight))
     embedding.bias.copy_(-weight @ patches.mean(0))
-    return model
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+
+
+def _processor(tokenizer: Any, settings: ScratchSettings) -> Any:
+    square = {"longest_edge": settings.image_size}
+    images = Idefics3ImageProcessorPil(
+        size=square, max_image_size=square, do_image_splitting=False, do_pad=False
+    )
+    tokens = (settings.image_size // (settings.patch * settings.merge)) ** 2
+    return Idefics3Processor(images, tokenizer, image_seq_len=tokens, chat_template=tokenizer.chat_template)
 
 
 def keep_scale(*towers: nn.Module) -> None:
