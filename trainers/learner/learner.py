@@ -5,6 +5,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -48,36 +49,25 @@ class _MicroBatch:
 _Minibatch = list[_MicroBatch]
 
 
+@dataclass(eq=False)
 class Learner:
-    """Follows the gradient of a loss, summed over tokens with their weights.
+    """Follows the gradient of a loss, summed over tokens with their weights."""
 
-    Args:
-        temperature: The one that the replies were sampled at.
-        reference: The frozen starting model, for a KL term. With LoRA, the policy's own base is used.
-        exact_sampler: Whether the sampler has the learner's weights and arithmetic. Its log-probabilities
-            then serve as the old ones, and need no importance weights.
-        loss: Replaces the one that `settings` names.
-    """
+    policy: Policy
+    settings: LearnerSettings
+    temperature: float = 1.0  # that the replies were sampled at
+    reference: Policy | None = None  # the frozen starting model, for a KL term. LoRA uses its own base
+    # Whether the sampler has the learner's weights and arithmetic. Its log-probabilities then serve as
+    # the old ones, and need no importance weights.
+    exact_sampler: bool = False
+    loss: Loss | None = None  # replaces the one that `settings` names
 
-    def __init__(
-        self,
-        policy: Policy,
-        settings: LearnerSettings,
-        temperature: float = 1.0,
-        reference: Policy | None = None,
-        exact_sampler: bool = False,
-        loss: Loss | None = None,
-    ) -> None:
-        self._policy = policy
-        self._settings = settings
-        self._temperature = temperature
-        self._reference = reference
-        self._exact_sampler = exact_sampler
-        self._loss = loss or find_loss(settings.loss)
+    def __post_init__(self) -> None:
+        self._loss = self.loss or find_loss(self.settings.loss)
         self._is_custom_loss = self._loss not in map(find_loss, LOSSES)
-        self.optimizer = Optimizer(policy, settings)
-        if settings.gradient_checkpointing:
-            checkpoint_layers(policy.model)
+        self.optimizer = Optimizer(self.policy, self.settings)
+        if self.settings.gradient_checkpointing:
+            checkpoint_layers(self.policy.model)
 
     def update(
         self, samples: Sequence[Sample], lr: float, seed: str = "", poll: Poll = no_poll
@@ -95,27 +85,27 @@ class Learner:
 
         halves, later = self._split(useful, seed)
         first = list(chain(*halves))
-        schedule = [first, *later] * self._settings.epochs
+        schedule = [first, *later] * self.settings.epochs
         sampled = [sample.step.logprobs is not None for sample in useful]
         # The first minibatch runs on unchanged weights, so its own pass gives its old log-probabilities.
         if any(sampled) or self._is_custom_loss:
-            self._set_old_logprobs(chain(*later), self._exact_sampler and all(sampled), poll)
+            self._set_old_logprobs(chain(*later), self.exact_sampler and all(sampled), poll)
         sums: dict[str, Any] = defaultdict(float)
 
         def backward(minibatch: _Minibatch, poll: Poll = no_poll) -> None:
             for micro in minibatch:
                 poll()
                 # The weights sum to 1 over all minibatches and ranks, and ranks' gradients are averaged.
-                with self._policy.running_batches():
-                    (self._loss_of(micro, sums) * ((1 + len(later)) * self._policy.ranks.size)).backward()
+                with self.policy.running_batches():
+                    (self._loss_of(micro, sums) * ((1 + len(later)) * self.policy.ranks.size)).backward()
 
         self.optimizer.zero_grad()
         gradients = []
         for half in halves:
             backward(half, poll)
             if len(halves) == 2:
-                gradients.append(gradient_halves.gradient_sample(self._policy))
-        checks = {"grad_agreement": gradient_halves.agreement(self._policy, *gradients)} if gradients else {}
+                gradients.append(gradient_halves.gradient_sample(self.policy))
+        checks = {"grad_agreement": gradient_halves.agreement(self.policy, *gradients)} if gradients else {}
         measured = self._check_mismatch(first)
         checks["logprob_gap"] = self._probe_mismatch(samples) if measured is None else measured
         norms = [self.optimizer.step(lr)]
@@ -132,7 +122,7 @@ class Learner:
 
     def _has_a_gradient(self, sample: Sample) -> bool:
         """Only the built-in losses are known to give none where the advantage is 0."""
-        settings, advantage = self._settings, sample.advantage
+        settings, advantage = self.settings, sample.advantage
         if self._is_custom_loss or settings.kl or settings.entropy_bonus:
             return True
         nonzero = advantage.any() if isinstance(advantage, Tensor) else advantage != 0
@@ -140,7 +130,7 @@ class Learner:
 
     def _split(self, samples: list[Sample], seed: str) -> tuple[list[_Minibatch], list[_Minibatch]]:
         """The first minibatch, in two halves by task where it can be, and the later minibatches."""
-        first_rows, *later = minibatches(samples, self._settings.minibatches, random.Random(seed))
+        first_rows, *later = minibatches(samples, self.settings.minibatches, random.Random(seed))
         extras = list(dict.fromkeys(name for sample in samples for name in sample.extras))
         first = [sample for row in first_rows for sample in row.samples]
         sampled = any(sample.step.logprobs is not None for sample in first)
@@ -151,23 +141,22 @@ class Learner:
         )
 
     def _micro_batches(self, rows: Sequence[PackedSequence], extras: Sequence[str] = ()) -> list[_MicroBatch]:
-        batches = self._policy.batches(rows, self._settings.micro_batch_tokens)
+        batches = self.policy.batches(rows, self.settings.micro_batch_tokens)
         return [_MicroBatch(batch, extras) for batch in batches]
 
     def _loss_of(self, micro: _MicroBatch, sums: dict[str, Any]) -> Tensor:
         """The micro-batch's weighted loss, as a scalar. Its metrics are added to `sums`."""
-        reference_logprobs = self._reference_logprobs(micro) if self._settings.kl else None
-        logprobs, entropy = self._policy.logprobs(micro.batch, self._temperature)
+        reference_logprobs = self._reference_logprobs(micro) if self.settings.kl else None
+        logprobs, entropy = self.policy.logprobs(micro.batch, self.temperature)
         if micro.old_logprobs is None:
             micro.old_logprobs = logprobs.detach()
         if not micro.batch.samples:  # a filler, which only keeps this rank in step with the others
             return logprobs.sum()
-        old_logprobs, importance_weights = micro.old_logprobs, torch.ones_like(logprobs)
-        if micro.sampler_logprobs is not None:
-            old_logprobs = torch.where(micro.replayed & micro.sampled, micro.sampler_logprobs, old_logprobs)
-            if not self._exact_sampler:
-                log_weights = (old_logprobs - micro.sampler_logprobs) * micro.sampled
-                importance_weights = log_weights.exp().clamp(max=_MAX_IMPORTANCE_WEIGHT)
+        old_logprobs = torch.where(micro.replayed & micro.sampled, micro.sampler_logprobs, micro.old_logprobs)
+        importance_weights = torch.ones_like(logprobs)
+        if not self.exact_sampler:
+            log_weights = (old_logprobs - micro.sampler_logprobs) * micro.sampled
+            importance_weights = log_weights.exp().clamp(max=_MAX_IMPORTANCE_WEIGHT)
         inputs = LossInputs(
             logprobs=logprobs,
             entropy=entropy,
@@ -181,7 +170,7 @@ class Learner:
             step_index=micro.step_index,
             reference_logprobs=reference_logprobs,
             extras=micro.extras,
-            settings=self._settings,
+            settings=self.settings,
         )
         outputs = regularised(self._loss, inputs)
         loss = (outputs.per_token * micro.weights).sum()
@@ -194,24 +183,24 @@ class Learner:
 
     @torch.no_grad()
     def _logprobs(self, policy: Policy, micro: _MicroBatch) -> Tensor:
-        return policy.logprobs(micro.batch, self._temperature)[0]
+        return policy.logprobs(micro.batch, self.temperature)[0]
 
     def _reference_logprobs(self, micro: _MicroBatch) -> Tensor:
-        with nullcontext() if self._reference else self._policy.model.disable_adapter():
-            return self._logprobs(self._reference or self._policy, micro)
+        with nullcontext() if self.reference else self.policy.model.disable_adapter():
+            return self._logprobs(self.reference or self.policy, micro)
 
     def _set_old_logprobs(self, micros: Iterable[_MicroBatch], from_sampler: bool, poll: Poll) -> None:
         """An exact sampler's are not computed again: the first minibatch checks that it is exact."""
         for micro in micros:
             poll()
             micro.old_logprobs = (
-                micro.sampler_logprobs if from_sampler else self._logprobs(self._policy, micro)
+                micro.sampler_logprobs if from_sampler else self._logprobs(self.policy, micro)
             )
 
     def _approx_kl(self, micros: list[_MicroBatch]) -> float:
         """The mean KL(old policy || new) of a token. It costs a forward pass, so few batches are given."""
         estimates = [
-            kl_estimate(micro.old_logprobs, self._logprobs(self._policy, micro))[micro.fresh]
+            kl_estimate(micro.old_logprobs, self._logprobs(self.policy, micro))[micro.fresh]
             for micro in micros
             if micro.old_logprobs is not None
         ]
@@ -229,13 +218,13 @@ class Learner:
         differences = [
             (micro.old_logprobs - micro.sampler_logprobs)[micro.fresh].abs()
             for micro in micros
-            if micro.old_logprobs is not None and micro.sampler_logprobs is not None
+            if micro.old_logprobs is not None
         ]
         mismatch = self._mean_over_ranks(differences)
-        if mismatch and mismatch > self._settings.max_logprob_gap:
+        if mismatch and mismatch > self.settings.max_logprob_gap:
             raise TrainingStopped(
                 f"Sampler and learner log-probabilities differ by {mismatch:.3g} on average, over the limit "
-                f"learner.max_logprob_gap = {self._settings.max_logprob_gap}. They are not one policy."
+                f"learner.max_logprob_gap = {self.settings.max_logprob_gap}. They are not one policy."
             )
         return mismatch
 
@@ -243,14 +232,14 @@ class Learner:
         totals = self._sum_over_ranks(sums)
         tokens, loss, trained = (totals.pop(name) for name in ("tokens", "loss", "trained_tokens"))
         metrics = {name.removeprefix("mean "): total / tokens for name, total in totals.items()}
-        metrics |= {"loss": loss / self._settings.epochs, "trained_tokens": trained}
+        metrics |= {"loss": loss / self.settings.epochs, "trained_tokens": trained}
         if skipped := sum(not math.isfinite(norm) for norm in norms):
             metrics["skipped_steps"] = skipped
         return {**metrics, "grad_norm": sum(norms) / len(norms)}
 
     def _sum_over_ranks(self, sums: dict[str, Any]) -> dict[str, float]:
         totals: dict[str, float] = defaultdict(float)
-        for share in self._policy.ranks.gather({name: float(value) for name, value in sums.items()}):
+        for share in self.policy.ranks.gather({name: float(value) for name, value in sums.items()}):
             for name, value in share.items():
                 totals[name] += value
         return totals

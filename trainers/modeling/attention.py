@@ -65,9 +65,8 @@ def shows_its_windows(model: Any, seen: set[int | None]) -> bool:
 def _attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, *, token_layout: Layout, **options: Any
 ) -> tuple[Tensor, None]:
-    if mask is not None or any(
-        options.get(name) is not None for name in ("softcap", "s_aux", "position_bias")
-    ):
+    unsupported = (mask, *map(options.get, ("softcap", "s_aux", "position_bias")))
+    if any(option is not None for option in unsupported):
         raise NotImplementedError("attention with a bias, a cap or sinks")
     # Under autocast, rotation leaves queries and keys in float32.
     query, key = query.to(value.dtype), key.to(value.dtype)

@@ -45,13 +45,13 @@ class Encoder:
         self.format = template.format
         self.end_of_turn = template.end_of_turn
         self.stop_ids = frozenset({self.end_of_turn, tokenizer.eos_token_id, *stop_ids} - {None})
-        self.banned_ids: Tokens = vision.banned if vision else ()
 
+        banned = vision.banned if vision else ()
         added = tokenizer.added_tokens_decoder
         named = (tokenizer.bos_token_id, tokenizer.pad_token_id, tokenizer.unk_token_id)
-        reserved = {*template.structure, *self.stop_ids, *self.banned_ids, *named} & added.keys()
+        reserved = {*template.structure, *self.stop_ids, *banned, *named} & added.keys()
         specials = {index for index, token in added.items() if token.special}
-        self._unflagged = {*template.structure, *self.banned_ids} - specials
+        self._unflagged = {*template.structure, *banned} - specials
         self._control_text = _any_of(added[index].content for index in specials | reserved)
         self._reserved_text = _any_of(added[index].content for index in reserved)
         self._reply_tokens = _any_of(added[index].content for index in specials - reserved)

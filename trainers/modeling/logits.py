@@ -1,6 +1,5 @@
 """From logits to the log-probabilities that sampler and learner must agree on."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +18,7 @@ def restrict(logits: Tensor, allowed: Sequence[Tokens | None], banned: Tensor | 
     keep = torch.tensor([not tokens for tokens in allowed], device=logits.device)
     keep = keep[:, None].repeat(1, logits.shape[1])
     rows = [row for row, tokens in enumerate(allowed) for _ in tokens or ()]
-    keep[rows, list(itertools.chain.from_iterable(tokens or () for tokens in allowed))] = True
+    keep[rows, [token for tokens in allowed for token in tokens or ()]] = True
     return logits.masked_fill(~keep, -torch.inf)
 
 

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -57,11 +58,9 @@ class Batch:
     allowed: list[Tokens | None]  # under constrained decoding, the choices at each token
 
     @cached_property
-    def sampler_logprobs(self) -> Tensor | None:
-        """[tokens], with 0 for a demonstrated token. None if all are demonstrated."""
+    def sampler_logprobs(self) -> Tensor:
+        """[tokens], with 0 for a demonstrated token."""
         steps = [sample.step for sample in self.samples]
-        if all(step.logprobs is None for step in steps):
-            return None
         logprobs = [logprob for step in steps for logprob in step.logprobs or (0.0,) * len(step.ids)]
         return torch.tensor(logprobs, device=self.targets.device)
 
@@ -121,10 +120,8 @@ def micro_batches(
 
 def _new_tokens(rows: list[PackedSequence]) -> list[int]:
     """How many of each row's tokens are not shared with the row before."""
-    return [
-        len(row.tokens) - common_prefix(before, row.tokens)
-        for before, row in zip([(), *(row.tokens for row in rows)], rows, strict=False)
-    ]
+    neighbours = pairwise([(), *(row.tokens for row in rows)])
+    return [len(tokens) - common_prefix(before, tokens) for before, tokens in neighbours]
 
 
 def _even_shares(rows: list[PackedSequence], count: int) -> list[list[PackedSequence]]:

@@ -1,8 +1,8 @@
 """A transformers causal model, run so that logits exist only where they are wanted."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -128,19 +128,15 @@ class Policy:
         with self._autocast():
             return self.model(**{"use_cache": False, **inputs})
 
-    @contextmanager
-    def head_input(self, replace: Callable[[Tensor], Tensor]) -> Iterator[None]:
-        """Pass the output layer's input, [batch, length, hidden], through `replace`, in any architecture."""
-        hook = self._head.register_forward_pre_hook(lambda _, inputs: (replace(inputs[0]),))
-        try:
-            yield
-        finally:
-            hook.remove()
+    def forward_through(self, replace: Callable[[Tensor], Tensor], **inputs: Any) -> Any:
+        """`forward`, with the output layer's input, [batch, length, hidden], passed through `replace`."""
+        with self._head.register_forward_pre_hook(lambda _, arguments: (replace(arguments[0]),)):
+            return self.forward(**inputs)
 
     def logits_at(self, positions: Tensor, **inputs: Any) -> Tensor:
         """The logits, [positions, vocab], at these positions of the flattened batch."""
-        with self.head_input(lambda hidden: hidden.flatten(0, 1)[positions][None]):
-            return self.forward(**inputs).logits[0].float()
+        output = self.forward_through(lambda hidden: hidden.flatten(0, 1)[positions][None], **inputs)
+        return output.logits[0].float()
 
     def agree(self, found: Tensor, expected: Tensor) -> bool:
         """Whether two sets of logits differ by no more than rounding."""
@@ -182,8 +178,7 @@ class Policy:
             captured.append(hidden)
             return hidden[:1, :0]
 
-        with self.head_input(capture):
-            self.forward(**inputs)
+        self.forward_through(capture, **inputs)
         return captured[0].flatten(0, 1).index_select(0, positions)
 
     def _logits(self, hidden: Tensor) -> Tensor:  # from [tokens, hidden] to [tokens, vocab]
@@ -193,8 +188,7 @@ class Policy:
         # The model scales or caps its logits. Run it on a dummy token, and swap in `hidden` at the head.
         laid_out = self.model.config.get_text_config()._attn_implementation == ATTENTION
         inputs = self.inputs.as_tree([(1,)]) if laid_out else {"input_ids": self._one_token}
-        with self.head_input(lambda _: hidden[None]):
-            return self.forward(**inputs).logits[0].float()
+        return self.forward_through(lambda _: hidden[None], **inputs).logits[0].float()
 
     def _probe_head(self) -> bool:
         """Whether the output layer's result is the model's logits, with nothing done after it."""

@@ -1,7 +1,7 @@
 """Packing many sequences into one row, with no padding and each shared prefix only once."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -33,8 +33,7 @@ def tree_paths(sequences: Sequence[Tokens]) -> list[np.ndarray]:
     return [branch.path for branch in _branches(sequences)]
 
 
-@dataclass(frozen=True)
-class _Branch:
+class _Branch(NamedTuple):
     """One sequence of the tree. Its first `shared` tokens are also those of the sequence before it."""
 
     path: np.ndarray  # [length], its tokens' indices in the packed row
@@ -60,8 +59,7 @@ def _branches(sequences: Sequence[Tokens]) -> list[_Branch]:
     return branches[1:]
 
 
-@dataclass(frozen=True)
-class _Bucket:
+class _Bucket(NamedTuple):
     """Branches of similar shape, padded to share one attention call."""
 
     positions: Tensor  # [branches, queries]
@@ -109,10 +107,8 @@ class PrefixTree:
         output_index = np.zeros(self.length, dtype=np.int64)
         offset = 0
         for similar in _bucketed(branches):
-            queries, keys = (
-                max(branch.queries for branch in similar),
-                max(len(branch.path) for branch in similar),
-            )
+            queries = max(branch.queries for branch in similar)
+            keys = max(len(branch.path) for branch in similar)
             positions = np.array([[branch.first_query] for branch in similar]) + np.arange(queries)
             positions = np.minimum(positions, keys - 1)
             for branch, query_positions in zip(similar, positions, strict=True):
@@ -121,9 +117,8 @@ class PrefixTree:
                 rows = np.arange(branch.shared - branch.first_query, branch.queries)
                 output_index[branch.path[branch.shared :]] = offset + rows
                 offset += queries
-            self._buckets.append(
-                _Bucket(torch.tensor(positions, device=device), keys, not similar[0].first_query)
-            )
+            from_start = not similar[0].first_query
+            self._buckets.append(_Bucket(torch.tensor(positions, device=device), keys, from_start))
         self._query_index = torch.tensor(np.concatenate(query_index), device=device)
         self._key_index = torch.tensor(np.concatenate(key_index), device=device)
         self._output_index = torch.tensor(output_index, device=device)

@@ -1,6 +1,7 @@
 """Log-probabilities of recorded replies under other contexts or other weights, with no gradient."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import islice
 
 import torch
@@ -15,28 +16,25 @@ from trainers.modeling.policy import Policy, Weights
 _NO_GRAD_BUDGET_SCALE = 2  # a pass with no gradient keeps no activations, so it can take more tokens
 
 
+@dataclass(eq=False)
 class Scorer:
     """Gives log-probabilities under the sampling distribution: at its temperature, and with any constraint.
 
     Args:
         token_budget: The learner's tokens per forward pass.
         exact_sampler: Whether the sampler has the policy's weights and arithmetic.
+        poll: May raise to abandon a pass.
     """
 
-    def __init__(
-        self, policy: Policy, temperature: float = 1.0, token_budget: int = 4096, exact_sampler: bool = False
-    ) -> None:
-        self.policy = policy
-        self.poll: Poll = no_poll  # may raise to abandon the pass
-        self._temperature = temperature
-        self._token_budget = token_budget
-        self._exact_sampler = exact_sampler
+    policy: Policy
+    temperature: float = 1.0
+    token_budget: int = 4096
+    exact_sampler: bool = False
+    poll: Poll = no_poll
 
     def for_model(self, policy: Policy) -> "Scorer":
         """A scorer for another model, with these settings."""
-        other = Scorer(policy, self._temperature, self._token_budget)
-        other.poll = lambda: self.poll()
-        return other
+        return Scorer(policy, self.temperature, self.token_budget, poll=lambda: self.poll())
 
     def fits(self, step: Step) -> bool:
         """Whether the step's context and reply fit in the model's context window."""
@@ -53,7 +51,7 @@ class Scorer:
 
     def as_sampled(self, steps: Sequence[Step]) -> list[Tensor]:
         """`logprobs` for steps that have just been sampled. An exact sampler's are reused."""
-        if not self._exact_sampler:  # its rounding or staleness would be mistaken for a teacher's signal
+        if not self.exact_sampler:  # its rounding or staleness would be mistaken for a teacher's signal
             return self.logprobs(steps)
         return [torch.tensor(step.logprobs, dtype=torch.float64) for step in steps]
 
@@ -62,9 +60,9 @@ class Scorer:
         """For each step, its reply's log-probabilities as [tokens], on the CPU. `weights` is a `snapshot`."""
 
         def score(batch: Batch) -> Tensor:
-            return self.policy.logprobs(batch, self._temperature)[0]
+            return self.policy.logprobs(batch, self.temperature)[0]
 
-        budget = _NO_GRAD_BUDGET_SCALE * self._token_budget
+        budget = _NO_GRAD_BUDGET_SCALE * self.token_budget
         self._exchange(weights or {})
         try:
             return score_steps(self.policy, steps, score, budget, self.poll)

@@ -1,9 +1,12 @@
-"""The interface of every sampler. Requests and completions are plain data, so it may run elsewhere."""
+"""What every sampler shares. Requests and completions are plain data, so a sampler may run elsewhere."""
 
-from collections.abc import Sequence
+import random
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
+from agentgym.common.tags import after_reasoning
+from trainers.data.media import marked
 from trainers.data.records import Media, StopReason, Tokens
 from wrappers.reply_format import ReplyFormat
 
@@ -52,3 +55,66 @@ class Sampler(Protocol):
         """Load `weights` and empty the KV cache. Give none if the sampler shares the learner's model."""
 
     def close(self) -> None: ...
+
+
+class Reply:
+    """A reply being sampled. Every sampler adds its tokens here, so all stop at the same place."""
+
+    def __init__(self, request: Request, tokenizer: Any) -> None:
+        self.request = request
+        self.rng = random.Random(request.seed)
+        self.ids: list[int] = []
+        self.stop_reason: StopReason | None = None
+        self._tokenizer = tokenizer
+        self._marked = marked(request.context, request.media)
+        self._choices: Sequence[Tokens] = request.choices or ()  # those that still match
+        self._logprobs: list[float] = []
+        self._allowed: list[Tokens] = []
+
+    @property
+    def context(self) -> Tokens:
+        """The prompt and the tokens sampled so far."""
+        return self.request.context + tuple(self.ids)
+
+    @property
+    def marked_context(self) -> Tokens:
+        return self._marked + tuple(self.ids)
+
+    @property
+    def tokens_left(self) -> int:
+        return self.request.max_new_tokens - len(self.ids)
+
+    def allowed(self) -> Tokens | None:
+        """The ids that may come next under constrained decoding, or None if any may."""
+        return tuple(sorted({choice[len(self.ids)] for choice in self._choices})) or None
+
+    def extend(self, tokens: Iterable[int], logprobs: Iterable[float]) -> None:
+        """Append tokens until the reply ends, and drop any that were sampled past its end."""
+        for token, logprob in zip(tokens, logprobs, strict=True):
+            if self.stop_reason:
+                return
+            if allowed := self.allowed():
+                self._allowed.append(allowed)
+                self._choices = [choice for choice in self._choices if choice[len(self.ids)] == token]
+            self.ids.append(token)
+            self._logprobs.append(logprob)
+            if token in self.request.stop_ids:
+                self.stop_reason = "end"
+            elif self.request.stop_strings and self._ends_action():
+                self.stop_reason = "stop_string"
+            elif not self.tokens_left:
+                self.stop_reason = "length"
+
+    def completion(self, version: int) -> Completion:
+        assert self.stop_reason
+        allowed = tuple(self._allowed) or None
+        return Completion(tuple(self.ids), tuple(self._logprobs), allowed, self.stop_reason, version)
+
+    def _ends_action(self) -> bool:
+        stops = self.request.stop_strings
+        tail = self._tokenizer.decode(self.ids[-max(map(len, stops)) :])
+        if not any(stop in tail for stop in stops):
+            return False
+        # A tag that is only quoted in the reasoning ends nothing.
+        text = after_reasoning(self.request.reply_format.read(self._tokenizer.decode(self.ids)))
+        return any(stop in text for stop in stops)

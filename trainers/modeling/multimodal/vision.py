@@ -14,9 +14,7 @@ from torch import Tensor
 from agentgym.errors import InputError
 from trainers.data.media import cannot_hear_error, image_key, open_image, shape_of, to_png
 from trainers.data.records import Media, Tokens
-from trainers.modeling.multimodal.clips import Clips, Expansion
-from trainers.modeling.multimodal.omni import OmniClips
-from trainers.modeling.multimodal.smolvlm import SmolClips
+from trainers.modeling.multimodal.clips import Clips, Expansion, OmniClips, SmolClips
 from wrappers.messages import Part
 
 Size = tuple[int, int]  # width and height

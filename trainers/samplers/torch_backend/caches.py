@@ -39,22 +39,20 @@ class NativeCache:
     ) -> list[list[int]]:
         drawn: list[list[int]] = [[] for _ in sessions]
         for _ in range(count):
-            rows = zip(sessions, contexts, drawn, strict=True)
-            logits = torch.stack(
-                [self._next_logits(session, (*context, *reply)) for session, context, reply in rows]
-            )
+            so_far = [(*context, *reply) for context, reply in zip(contexts, drawn, strict=True)]
+            logits = torch.stack(list(map(self.next_logits, sessions, so_far)))
             for reply, token in zip(drawn, choose(logits).tolist(), strict=True):
                 reply.append(token)
         return drawn
 
-    def _next_logits(self, session: int, context: Tokens) -> Tensor:
+    def next_logits(self, session: int, context: Tokens) -> Tensor:
         cached, cache = self._sessions.pop(session, ((), {}))
         # Architectures differ in whether they take an image after a cache.
         if reusable_prefix(cached, context) < len(cached) or marks(context[len(cached) :]):
             cached, cache = (), {}
         inputs = self._policy.inputs.of([(context, len(cached))], with_positions=False)
-        with self._policy.head_input(lambda hidden: hidden[:, -1:]):
-            output = self._policy.forward(**inputs, use_cache=self._keep, **cache)
+        inputs |= {"use_cache": self._keep, **cache}
+        output = self._policy.forward_through(lambda hidden: hidden[:, -1:], **inputs)
         # Architectures differ in what they call their cache.
         if cache := {name: value for name, value in output.items() if isinstance(value, Cache)}:
             self._sessions[session] = (context, cache)
@@ -76,19 +74,13 @@ def choose_cache(policy: Policy, graphs: bool = True) -> SequenceCache:
 
 @torch.no_grad()
 def _matches_plain_pass(cache: NativeCache, policy: Policy) -> bool:
-    tokens, found = tuple(range(40, 49)), []
-
-    def choose(logits: Tensor) -> Tensor:
-        found.append(logits)
-        return logits.argmax(-1)
-
+    tokens = tuple(range(40, 49))
     try:
-        for length in (5, 6, 9):
-            cache.decode([0], [tokens[:length]], 1, choose)
+        found = [cache.next_logits(0, tokens[:length]) for length in (5, 6, 9)]
     except Exception as error:  # an architecture that does not fit can fail in any way
         log.debug("This model's own cache cannot be used: %r", error)
         return False
     finally:
         cache.clear()
     plain = policy.forward(input_ids=torch.tensor([tokens], device=policy.device)).logits
-    return policy.agree(torch.cat(found), plain[0, [4, 5, 8]].float())
+    return policy.agree(torch.stack(found), plain[0, [4, 5, 8]].float())

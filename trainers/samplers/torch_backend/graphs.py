@@ -69,7 +69,6 @@ class Graphs:
             self._replays[len(expected), extent] = (static_inputs, replay)
         except RuntimeError as error:
             self.failed = True
-            log.warning(
-                "Decoding goes on without CUDA graphs, which is slower: %s", str(error).partition("\n")[0]
-            )
+            cause = str(error).partition("\n")[0]
+            log.warning("Decoding goes on without CUDA graphs, which is slower: %s", cause)
         return expected

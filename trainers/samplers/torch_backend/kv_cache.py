@@ -37,8 +37,11 @@ class KVCache:
             cached[slots, :, positions] = new[0].transpose(0, 1)
         return self._layers[layer]
 
-    def copy(self, moves: list[tuple[int, int, int]]) -> None:
-        """Copy (source slot, target slot, position) entries, in one call for each tensor."""
+    def copy(self, copies: list[tuple[int, Segment]]) -> None:
+        """Fill each segment from the slot that it is paired with, in one call for each tensor."""
+        moves = [(source, slot, at) for source, (slot, start, end) in copies for at in range(start, end)]
+        if not moves:
+            return
         sources, targets, positions = torch.tensor(moves, device=self._layers[0][0].device).T
         for pair in self._layers:
             for tensor in pair:

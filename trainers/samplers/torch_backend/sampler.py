@@ -9,8 +9,7 @@ from torch import Tensor
 from trainers.common.errors import TrainingStopped
 from trainers.modeling.logits import restrict
 from trainers.modeling.policy import Policy, Weights
-from trainers.samplers.base import Completion, Request
-from trainers.samplers.replies import Reply
+from trainers.samplers.base import Completion, Reply, Request
 from trainers.samplers.torch_backend.caches import choose_cache
 
 _ACCELERATOR_BURST = 16

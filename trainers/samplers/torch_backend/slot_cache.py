@@ -69,9 +69,8 @@ class SlotCache:
                     chosen.append(choose(self._step(torch.cat([chosen[-1][None], coordinates]), extent)))
                     coordinates[1:] += 1  # the next index and position, in the same slot
         drawn: list[list[int]] = torch.stack(chosen, 1).tolist()
-        if count > 1:
-            for slot, tokens in zip(slots, drawn, strict=True):
-                self._tokens[slot] += tuple(tokens[:-1])
+        for slot, tokens in zip(slots, drawn, strict=True):
+            self._tokens[slot] += tuple(tokens[:-1])
         return drawn
 
     def _logits(self, slots: list[int], contexts: Sequence[Tokens]) -> Tensor:
@@ -92,7 +91,7 @@ class SlotCache:
         if not decoding:
             distinct = self._prefill_shared_prefix(distinct)
         logits = torch.cat([self._forward(batch) for batch in _prefill_batches(distinct)])
-        self._copy([(sharers[0][0], other) for sharers in by_context.values() for other in sharers[1:]])
+        self._kv_cache.copy([(first[0], other) for first, *others in by_context.values() for other in others])
         if len(by_context) == len(contexts):
             return logits
         row_of = {context: row for row, context in enumerate(by_context)}
@@ -108,13 +107,8 @@ class SlotCache:
             return segments
         if cached < shared:
             self._forward([(source, cached, shared)])
-        self._copy([(source, segment) for segment in lacking])
+        self._kv_cache.copy([(source, segment) for segment in lacking])
         return [(slot, max(start, shared), end) for slot, start, end in segments]
-
-    def _copy(self, copies: list[tuple[int, Segment]]) -> None:
-        moves = [(source, slot, at) for source, (slot, start, end) in copies for at in range(start, end)]
-        if moves:
-            self._kv_cache.copy(moves)
 
     def _forward(self, segments: list[Segment]) -> Tensor:
         """Add these segments to the KV cache. Returns the logits after each, [segments, vocab]."""

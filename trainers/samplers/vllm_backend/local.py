@@ -51,8 +51,8 @@ class LocalEngine:
             "generation_config": "vllm",
             "load_format": "safetensors",
         }
-        if model.needs_transformers_backend:
-            options["model_impl"] = "transformers"
+        if model.architecture.model_type == "qwen3" and model.architecture.attention_bias:
+            options["model_impl"] = "transformers"  # vLLM's own Qwen3 drops the output bias that nano has
         if model.vision:
             options["mm_processor_kwargs"] = dict(model.vision.options)
             options["mm_device_do_normalize"] = False  # it would ignore the processor's options
@@ -157,10 +157,8 @@ def _engine_environment(device: torch.device, ipc: bool) -> Iterator[None]:
     os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # a fork would inherit torch's threads
     if device.type == "cuda":
-        visible = original.get("CUDA_VISIBLE_DEVICES")
-        os.environ["CUDA_VISIBLE_DEVICES"] = (
-            visible.split(",")[device.index] if visible else str(device.index)
-        )
+        visible, card = original.get("CUDA_VISIBLE_DEVICES"), device.index
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[card] if visible else str(card)
     if ipc:
         os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"  # for memory handles, to our own child
     try:

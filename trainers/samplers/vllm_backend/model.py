@@ -37,11 +37,6 @@ class VllmModel:
             )
 
     @property
-    def needs_transformers_backend(self) -> bool:
-        """vLLM's own Qwen3 drops the output bias that nano has."""
-        return bool(self.architecture.model_type == "qwen3" and self.architecture.attention_bias)
-
-    @property
     def is_tied(self) -> bool:
         return self._skeleton.get_output_embeddings().weight is self._skeleton.get_input_embeddings().weight
 

@@ -38,8 +38,7 @@ def open_vllm(
         )
     encoder = Encoder(tokenizer, stop_ids, reasoning, model.vision)
     if settings.url:
-        return VllmSampler(
-            ServerEngine(settings, hardware, model.vision), model, settings, lora, ranks
-        ), encoder
+        server = ServerEngine(settings, hardware, model.vision)
+        return VllmSampler(server, model, settings, lora, ranks), encoder
     engine = LocalEngine(model, settings, hardware, max_context, lora.rank, vision.frozen)
     return VllmSampler(engine, model, settings, lora), encoder

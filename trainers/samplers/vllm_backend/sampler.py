@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -15,8 +16,7 @@ from trainers.distributed.ranks import ALONE, Ranks
 from trainers.modeling.models import adapter_config
 from trainers.modeling.policy import Weights
 from trainers.modeling.prefix_tree import common_prefix
-from trainers.samplers.base import Completion, Request
-from trainers.samplers.replies import Reply
+from trainers.samplers.base import Completion, Reply, Request
 from trainers.samplers.vllm_backend.model import VllmModel
 
 Adapter = tuple[str, Path]  # a LoRA's name and folder. vLLM caches by them, so each version has its own
@@ -61,28 +61,25 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass(eq=False)
 class VllmSampler:
-    def __init__(
-        self,
-        engine: Engine,
-        model: VllmModel,
-        settings: VllmSettings,
-        lora: LoraSettings,
-        ranks: Ranks = ALONE,
-    ) -> None:
-        """`ranks` are those that share this engine. Only their leader changes its weights."""
-        self.max_context: int | None = engine.max_context
-        self._engine, self._model, self._settings, self._lora = engine, model, settings, lora
-        self._ranks = ranks
+    engine: Engine
+    model: VllmModel
+    settings: VllmSettings
+    lora: LoraSettings
+    ranks: Ranks = ALONE  # those that share this engine. Only their leader changes its weights
+
+    def __post_init__(self) -> None:
+        self.max_context: int | None = self.engine.max_context
         self._staging: tempfile.TemporaryDirectory[str] | None = None
         self._adapter: Adapter | None = None
         self._version = 0
 
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
-        replies = [Reply(request, self._model.tokenizer) for request in requests]
+        replies = [Reply(request, self.model.tokenizer) for request in requests]
         while unfinished := [reply for reply in map(_past_forced_tokens, replies) if not reply.stop_reason]:
             prompts = [self._prompt(reply) for reply in unfinished]
-            for reply, output in zip(unfinished, self._engine.complete(prompts, self._adapter), strict=True):
+            for reply, output in zip(unfinished, self.engine.complete(prompts, self._adapter), strict=True):
                 self._check_context(reply, output)
                 reply.extend(output.ids, output.logprobs)
         return [reply.completion(self._version) for reply in replies]
@@ -91,27 +88,27 @@ class VllmSampler:
         """Nothing to do: vLLM's prefix cache evicts by itself."""
 
     def rest(self) -> None:
-        self._engine.sleep()
+        self.engine.sleep()
 
     def sync(self, version: int, weights: Weights | None = None) -> None:
         assert weights is not None
-        self._adapter = self._ranks.by_leader(lambda: self._load(weights))
+        self._adapter = self.ranks.by_leader(lambda: self._load(weights))
         self._version = version
 
     def close(self) -> None:
         try:
-            if self._adapter and self._ranks.leads:
-                self._engine.swap_adapter(self._adapter, None)
+            if self._adapter and self.ranks.leads:
+                self.engine.swap_adapter(self._adapter, None)
         finally:
-            self._engine.close()
+            self.engine.close()
             if self._staging:
                 self._staging.cleanup()
 
     def _prompt(self, reply: Reply) -> Prompt:
-        parameters, vision = _parameters(reply), self._model.vision
+        parameters, vision = _parameters(reply), self.model.vision
         if vision:
             parameters["logit_bias"] = dict.fromkeys(vision.banned, _BANNED_BIAS)
-        return Prompt(self._model.collapsed(reply.marked_context), parameters, reply.request.media)
+        return Prompt(self.model.collapsed(reply.marked_context), parameters, reply.request.media)
 
     def _check_context(self, reply: Reply, output: Generation) -> None:
         ours, theirs = reply.context, tuple(output.context)
@@ -124,27 +121,27 @@ class VllmSampler:
 
     def _load(self, weights: Weights) -> Adapter | None:
         adapter = None
-        with self._engine.awake():
-            if self._lora.rank:
+        with self.engine.awake():
+            if self.lora.rank:
                 peft_weights = {name.replace(".default.", "."): weight for name, weight in weights.items()}
                 folder = self._stage(peft_weights, "adapter_model.safetensors")
-                adapter_config(self._lora, weights).save_pretrained(str(folder))
+                adapter_config(self.lora, weights).save_pretrained(str(folder))
                 adapter = (folder.name, folder)
-                self._engine.swap_adapter(self._adapter, adapter)
-            elif self._settings.transfer == "files":
-                untied = self._engine.untied_weights
+                self.engine.swap_adapter(self._adapter, adapter)
+            elif self.settings.transfer == "files":
+                untied = self.engine.untied_weights
                 copies = {name: weights[source].clone() for name, source in untied.items()}
-                named = self._model.as_checkpoint(weights | copies)
-                self._engine.reload_weights(self._stage(named, "model.safetensors"))
+                named = self.model.as_checkpoint(weights | copies)
+                self.engine.reload_weights(self._stage(named, "model.safetensors"))
             else:
-                self._engine.send_weights(self._model.as_checkpoint(weights))
-        self._engine.reset_caches()
+                self.engine.send_weights(self.model.as_checkpoint(weights))
+        self.engine.reset_caches()
         return adapter
 
     def _stage(self, weights: Weights, name: str) -> Path:
         if self._staging:
             self._staging.cleanup()
-        self._staging = tempfile.TemporaryDirectory(prefix="agentgym-", dir=self._settings.staging or None)
+        self._staging = tempfile.TemporaryDirectory(prefix="agentgym-", dir=self.settings.staging or None)
         folder = Path(self._staging.name).resolve()
         save_file({key: weight.contiguous() for key, weight in weights.items()}, folder / name)
         return folder

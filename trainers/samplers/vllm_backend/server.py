@@ -15,7 +15,6 @@ from agentgym.errors import InputError, require
 from trainers.common.errors import TrainingStopped
 from trainers.config.settings import HardwareSettings, VllmSettings
 from trainers.data.inline_media import data_url
-from trainers.data.records import Media
 from trainers.modeling import models
 from trainers.modeling.multimodal.vision import Vision
 from trainers.modeling.policy import Weights
@@ -114,15 +113,17 @@ class ServerEngine:
     def _ask(self, model: str, prompt: Prompt) -> Generation:
         body = {"model": model, "prompt": prompt.ids, **prompt.parameters, "return_token_ids": True}
         (choice,) = self.call("/v1/completions", body).json()["choices"]
-        return Generation(
-            choice["prompt_token_ids"], choice["token_ids"], choice["logprobs"]["token_logprobs"]
-        )
+        logprobs = choice["logprobs"]["token_logprobs"]
+        return Generation(choice["prompt_token_ids"], choice["token_ids"], logprobs)
 
     def _ask_with_images(self, model: str, prompt: Prompt) -> Generation:
         body = {
             "model": model,
             "token_ids": prompt.ids,
-            "content_parts": [_as_part(image) for image in prompt.media],
+            "content_parts": [
+                {"type": "image_url", "url": data_url("image/png", image.data), "uuid": image.key}
+                for image in prompt.media
+            ],
             "sampling_params": prompt.parameters,
             "return_token_ids": True,
         }
@@ -161,7 +162,3 @@ class ServerEngine:
                 f"Start the vLLM server with --no-mm-device-do-normalize --mm-processor-kwargs '{wanted}', "
                 "so that it follows this run's vision.processor."
             )
-
-
-def _as_part(media: Media) -> dict[str, str]:
-    return {"type": "image_url", "url": data_url("image/png", media.data), "uuid": media.key}
