@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar, cast
@@ -124,19 +124,16 @@ def free_endpoint(peer: str) -> tuple[str, int]:
 @contextmanager
 def joined_ranks(device: str) -> Iterator[Ranks]:
     """Join the world that torchrun's variables describe, if there is one."""
-    joins = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not dist.is_initialized()
-    if joins:
-        on_gpus = device != "cpu" and torch.cuda.is_available()
-        if device not in ("auto", "cpu", "cuda"):
-            raise InputError(f"Each rank takes its own card, so hardware.device cannot be {device!r}.")
-        if on_gpus:
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-        dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo", timeout=_COLLECTIVE_TIMEOUT)
-    try:
+    with ExitStack() as stack:
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1 and not dist.is_initialized():
+            on_gpus = device != "cpu" and torch.cuda.is_available()
+            if device not in ("auto", "cpu", "cuda"):
+                raise InputError(f"Each rank takes its own card, so hardware.device cannot be {device!r}.")
+            if on_gpus:
+                torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+            dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo", timeout=_COLLECTIVE_TIMEOUT)
+            stack.callback(dist.destroy_process_group)
         yield current_ranks()
-    finally:
-        if joins:
-            dist.destroy_process_group()
 
 
 def poll_together(poll: Poll, ranks: Ranks) -> None:

@@ -1,7 +1,7 @@
 """Joining a Ray cluster, and what a worker or a learner rank asks of it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from agentgym.errors import InputError, require
@@ -13,21 +13,18 @@ ray = require("ray", "ray")
 @contextmanager
 def joined_cluster(cluster: ClusterSettings, hardware: HardwareSettings) -> Iterator[None]:
     """Connect to Ray unless already connected. Disconnecting ends the actors started in the block."""
-    joins = not ray.is_initialized()
-    if joins:
-        try:
-            ray.init(cluster.address, logging_level="ERROR")
-        except (ConnectionError, ValueError) as error:
-            raise InputError(
-                f"No Ray cluster answers at cluster.address = {cluster.address!r}. "
-                "Start one with `ray start --head`."
-            ) from error
-    try:
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            try:
+                ray.init(cluster.address, logging_level="ERROR")
+            except (ConnectionError, ValueError) as error:
+                raise InputError(
+                    f"No Ray cluster answers at cluster.address = {cluster.address!r}. "
+                    "Start one with `ray start --head`."
+                ) from error
+            stack.callback(ray.shutdown)
         _check_size(cluster.rollout_workers + cluster.learner_ranks, place(hardware))
         yield
-    finally:
-        if joins:
-            ray.shutdown()
 
 
 def place(hardware: HardwareSettings) -> dict[str, Any]:

@@ -26,15 +26,9 @@ class LearnerRank:
         return free_endpoint(ray.util.get_node_ip_address())
 
     def run(self, work: Pickled, rank: int, size: int, leader: tuple[str, int]) -> Any:
+        os.environ.update(MASTER_ADDR=leader[0], MASTER_PORT=str(leader[1]))
         # LOCAL_RANK is 0 because Ray shows each actor only its own GPU.
-        world = {
-            "RANK": rank,
-            "WORLD_SIZE": size,
-            "LOCAL_RANK": 0,
-            "MASTER_ADDR": leader[0],
-            "MASTER_PORT": leader[1],
-        }
-        os.environ.update({name: str(value) for name, value in world.items()})
+        os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_RANK="0")
         escape_diagnostics()
         return work.load()(self._poll)
 

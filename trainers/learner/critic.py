@@ -58,10 +58,9 @@ class Critic:
         network, settings = self._network, self._settings
         samples = [Sample(_first_token_only(step), 0.0, 1.0) for step, _ in targets]
         parts = minibatches(samples, settings.minibatches, rng)
+        epoch = [network.batches(rows, settings.micro_batch_tokens) for rows in parts]
         total = torch.zeros((), device=network.device)
-        for batches in [
-            network.batches(rows, settings.micro_batch_tokens) for rows in parts
-        ] * settings.epochs:
+        for batches in epoch * settings.epochs:
             for batch in batches:
                 wanted = batch.per_token(targets[index][1] for index in batch.indices)
                 with network.running_batches():

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils import clip_grad_norm_, parameters_to_vector, vector_to_parameters
 
 from trainers.config.settings import LearnerSettings
 from trainers.distributed.sharding import local_part, placed_like, whole
@@ -74,10 +75,8 @@ class Optimizer:
             (matrices if hidden and settings.optimizer == "muon" else others).append(weight)
         self._parts: list[torch.optim.Optimizer] = [Muon(matrices, settings.weight_decay)] if matrices else []
         if others:
-            betas = (0.9, settings.beta2)
-            self._parts.append(
-                torch.optim.AdamW(others, betas=betas, weight_decay=settings.weight_decay, fused=True)
-            )
+            betas, decay = (0.9, settings.beta2), settings.weight_decay
+            self._parts.append(torch.optim.AdamW(others, betas=betas, weight_decay=decay, fused=True))
 
     def zero_grad(self) -> None:
         for part in self._parts:
@@ -86,8 +85,9 @@ class Optimizer:
     def step(self, lr: float) -> float:
         """Clip the gradient and take a step, unless it is not finite. Returns its norm before clipping."""
         if self._ranks.replicated:
-            self._average_gradients()
-        norm = float(whole(torch.nn.utils.clip_grad_norm_(self._weights.values(), self._max_grad_norm)))
+            gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
+            vector_to_parameters(self._ranks.mean(parameters_to_vector(gradients)), gradients)
+        norm = float(whole(clip_grad_norm_(self._weights.values(), self._max_grad_norm)))
         if math.isfinite(norm):
             self.steps += 1
             for part in self._parts:
@@ -95,12 +95,6 @@ class Optimizer:
                 part.step()
         self.zero_grad()
         return norm
-
-    def _average_gradients(self) -> None:
-        gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
-        mean = self._ranks.mean(torch.cat([gradient.flatten() for gradient in gradients]))
-        for gradient, values in zip(gradients, mean.split(list(map(Tensor.numel, gradients))), strict=True):
-            gradient.copy_(values.view_as(gradient))
 
     @torch.no_grad()
     def weights_are_finite(self) -> bool:
