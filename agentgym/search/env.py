@@ -6,8 +6,7 @@ from agentgym.common.tags import after_reasoning, first_pair
 from agentgym.common.tasks import whole_number
 from agentgym.errors import unknown
 from agentgym.questions.env import Columns, Data, Observation, Outcome, QuestionEnv
-from agentgym.questions.grading.matching import exact_match, f1, normalise
-from agentgym.questions.grading.maths import grade_choice
+from agentgym.questions.grading.matching import grade
 from agentgym.questions.records import Question
 from agentgym.reasons import IMPOSSIBLE
 from agentgym.retrieval.shared import open_retriever
@@ -108,10 +107,12 @@ class SearchQAEnv(QuestionEnv):
         return _HOW_TO_ACT
 
     def _act(self, action: str) -> Outcome:
-        tag, content = _first_tagged(action)
-        if not content:
-            return Outcome(f"That is neither a search nor an answer. {_HOW_TO_ACT}", valid=False)
-        return self._search(content) if tag == "search" else self._grade(content)
+        action = after_reasoning(action)
+        if pair := first_pair(action, _ACTION_TAGS, 0, len(action)):
+            tag, opening, closing = pair
+            if content := action[opening.end() : closing.start()].strip():
+                return self._search(content) if tag == "search" else self._grade(content)
+        return Outcome(f"That is neither a search nor an answer. {_HOW_TO_ACT}", valid=False)
 
     def _has_searches_left(self) -> bool:
         searches = sum(is_results(text) for _, text in self._attempt.turns)
@@ -126,20 +127,5 @@ class SearchQAEnv(QuestionEnv):
         return Outcome(write_results(fit_passages(found, query, self.passage_characters, self.top_k)))
 
     def _grade(self, content: str) -> Outcome:
-        question = self._attempt.question
-        if verdict := grade_choice(content, question):
-            answer, correct, overlap = verdict.answer, verdict.correct, float(verdict.correct)
-        else:
-            answer = normalise(content) or content.lower()
-            correct, overlap = exact_match(content, question.answers), f1(content, question.answers)
-        info = {"f1": overlap, "answer": answer}
-        return Outcome("Correct." if correct else "Wrong.", final=True, correct=correct, info=info)
-
-
-def _first_tagged(action: str) -> tuple[str, str]:
-    """The name and content of the first tag that closes, outside any reasoning."""
-    action = after_reasoning(action)
-    if not (pair := first_pair(action, _ACTION_TAGS, 0, len(action))):
-        return "", ""
-    name, opening, closing = pair
-    return name, action[opening.end() : closing.start()].strip()
+        correct, overlap, answer = grade(content, self._attempt.question)
+        return self._graded(correct, f1=overlap, answer=answer)
