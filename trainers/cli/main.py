@@ -7,8 +7,8 @@ import sys
 
 import agentgym
 from agentgym.common.writing import writing
-from agentgym.errors import EnvError, InputError, MissingExtra, unknown
-from trainers.common.errors import Interrupted, TrainingStopped
+from agentgym.errors import InputError, MissingExtra, unknown
+from trainers.common.errors import EXPECTED_ERRORS, Interrupted
 from trainers.common.terminal import escape_diagnostics, escaping_usage_errors, plain_warnings, visible
 
 _COMMANDS = {
@@ -44,19 +44,13 @@ def main(argv: list[str] | None = None) -> int:
             raise unknown("command", command, _COMMANDS)
         with plain_warnings(), writing(), escaping_usage_errors(rest):
             importlib.import_module(f"trainers.cli.{_COMMANDS[command][0]}").main(rest)
-    except (InputError, MissingExtra) as error:
-        return _fail(error, 2)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (EnvError, TrainingStopped, OSError) as error:
-        return _fail(error, 1)
+    except EXPECTED_ERRORS as error:
+        print(f"Error: {visible(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, InputError | MissingExtra) else 1
     except Interrupted as stop:
         return 128 + stop.signal_number
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0
-
-
-def _fail(error: Exception, status: int) -> int:
-    print(f"Error: {visible(str(error))}", file=sys.stderr)
-    return status

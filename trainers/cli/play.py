@@ -4,8 +4,8 @@ import io
 import random
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -21,7 +21,6 @@ from agentgym.errors import InputError, MissingExtra, unknown
 from agentgym.video.mp4 import write_mp4
 from agentgym.video.records import SAMPLE_RATE, Clip
 from trainers.cli.arguments import take_env_args
-from trainers.cli.completion import tab_completion
 from trainers.cli.window import Window
 from trainers.common.terminal import visible
 from trainers.rollout.environments import env_attribute, make_env
@@ -191,6 +190,33 @@ def _read_line(choices: tuple[str, ...]) -> str | None:
     line = line.removeprefix("\ufeff").strip()
     _show(f"> {line}", "cyan")
     return line
+
+
+@contextmanager
+def tab_completion(choices: Sequence[str]) -> Iterator[None]:
+    """Within the block, Tab completes the line to one of `choices`, where Python has readline."""
+    try:
+        import readline
+    except ImportError:
+        yield
+        return
+    # readline prints a completion as it is, escape codes and all.
+    printable = [choice for choice in choices if visible(choice) == choice]
+
+    def complete(typed: str, index: int) -> str | None:
+        matches = [choice for choice in printable if choice.startswith(typed.lstrip())]
+        return matches[index] if index < len(matches) else None
+
+    completer, delimiters = readline.get_completer(), readline.get_completer_delims()
+    readline.set_completer(complete)
+    readline.set_completer_delims("")
+    is_libedit = "libedit" in (readline.__doc__ or "")
+    readline.parse_and_bind("bind ^I rl_complete" if is_libedit else "tab: complete")
+    try:
+        yield
+    finally:
+        readline.set_completer(completer)
+        readline.set_completer_delims(delimiters)
 
 
 def _show(text: str, style: str = "") -> None:

@@ -12,7 +12,10 @@ from agentgym.errors import InputError, require
 from trainers.algorithms import ALGORITHMS
 from trainers.cli.arguments import early_parser, given_flags, parse_pair, take_env_args, wants_help
 from trainers.common.console import Display
+from trainers.config.resolving import layer, resolve
 from trainers.config.settings import merge
+from trainers.config.train_config import TrainConfig
+from trainers.storage.run_folder import RunFolder
 
 _REPORT_GROUPS = 12
 _USAGE = f"""agentgym train ALGORITHM --env ID --model NAME_OR_DIR --out DIR
@@ -51,9 +54,6 @@ def main(argv: list[str]) -> None:
 
     for module in ("torch", "transformers"):
         require(module, "train")
-    from trainers.config.resolving import layer, resolve
-    from trainers.config.train_config import TrainConfig
-    from trainers.storage.run_folder import RunFolder
 
     algorithm = argv[0] if named else "grow"
     chosen = {key: getattr(early, key) for key in ("env", "model", "from_stage") if getattr(early, key)}
@@ -72,9 +72,8 @@ def main(argv: list[str]) -> None:
     # The model and the file decide the defaults that the remaining flags are parsed against.
     base = layer(algorithm, source, chosen)
     if not isinstance(base, TrainConfig):
-        base = next(
-            (stage for stage in base.stages.values() if stage.algorithm.name == algorithm), base.first
-        )
+        matching = (stage for stage in base.stages.values() if stage.algorithm.name == algorithm)
+        base = next(matching, base.first)
     parsed = tyro.cli(type(base), default=base, args=flags, prog="agentgym train", description=_USAGE)
     config = resolve(algorithm, source, **merge(chosen, given_flags(parsed, flags)))
 

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _NARROWEST, _BAR_HEIGHT = 720, 56
 _UNSEEN_DRIVERS = ("dummy", "offscreen")  # SDL silently falls back on these when there is no display
 
 
-class Window:
+class Window(AbstractContextManager["Window"]):
     """Shows each frame under the instruction, and turns the mouse and keyboard into actions, in real time."""
 
     def __init__(self, world: BlockEnv, title: str) -> None:
@@ -41,9 +42,6 @@ class Window:
         }
         self._held: set[str] = set()
         self._pause(False)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._pygame.quit()

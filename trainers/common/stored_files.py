@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from agentgym.common.files import TEXT_SIZE, file_status, read_text
 from agentgym.common.formats import check_format
@@ -14,17 +14,6 @@ from agentgym.errors import InputError
 
 class Shape(BaseModel, strict=True):
     """The fields that a reader relies on. A file may have others."""
-
-
-class RunSettings(Shape):
-    """What readers take from a run's config.toml without resolving it. A run in stages leaves some out."""
-
-    env: str = ""
-    model: str = ""
-    seed: int = 0
-    env_args: dict[str, Any] = Field(default_factory=dict)
-    chat: dict[str, Any] = Field(default_factory=dict)
-    stages: list["RunSettings"] = Field(default_factory=list)
 
 
 class DamagedFile(InputError):
@@ -44,7 +33,7 @@ def appended_text(path: Path) -> str:
     return path.read_text("utf-8-sig", "replace")
 
 
-def read_json(path: Path, shape: type[Shape], newest: int, advice: str = "") -> dict[str, Any]:
+def read_json(path: Path, shape: type[Shape] | None, newest: int, advice: str = "") -> dict[str, Any]:
     """The object in a file whose format is at most `newest`. `advice` ends the message if it is damaged."""
     try:
         stored = json.loads(stored_text(path))
@@ -54,7 +43,7 @@ def read_json(path: Path, shape: type[Shape], newest: int, advice: str = "") -> 
         raise DamagedFile(f"{path} is damaged: it is not valid JSON ({error}). {advice}".rstrip()) from error
     if isinstance(stored, dict) and "format" in stored:
         check_format(path, stored["format"], newest)
-    if fault := shape_fault(stored, shape):
+    if shape and (fault := shape_fault(stored, shape)):
         raise DamagedFile(f"{path} is damaged: {fault}. {advice}".rstrip())
     return stored
 

@@ -8,7 +8,6 @@ import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stderr
-from types import TracebackType
 from typing import Any, TextIO
 
 from agentgym.common.terminal import one_line, visible
@@ -20,7 +19,7 @@ _standard_format = warnings.formatwarning
 
 def escape_diagnostics() -> None:
     """Escape control characters in this process's warnings, log and tracebacks, which may quote any text."""
-    warnings.formatwarning = _format_warning
+    warnings.formatwarning = lambda *args, **kwargs: visible(_standard_format(*args, **kwargs))
     if logging.lastResort:
         logging.lastResort.setFormatter(_EscapingFormatter())
     sys.excepthook = _print_traceback
@@ -70,11 +69,5 @@ class _EscapingFormatter(logging.Formatter):
         return visible(super().format(record))
 
 
-def _format_warning(
-    message: Warning | str, category: type[Warning], filename: str, lineno: int, line: str | None = None
-) -> str:
-    return visible(_standard_format(message, category, filename, lineno, line))
-
-
-def _print_traceback(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
-    sys.stderr.write(visible("".join(traceback.format_exception(kind, error, frames))))
+def _print_traceback(*exc_info: Any) -> None:
+    sys.stderr.write(visible("".join(traceback.format_exception(*exc_info))))

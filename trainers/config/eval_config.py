@@ -164,7 +164,10 @@ def check_eval(config: EvalConfig) -> None:
         raise InputError(f"--agent takes expert, random or module:name, not {config.agent!r}.")
     check_prompting(config.chat, config.sampling)
     if config.base_url is not None:
-        _check_endpoint(config.base_url, config)
+        check_url(config.base_url, "--base-url")
+        if not config.model:
+            raise InputError("--base-url needs --model, the name of the model there.")
+        config.endpoint.check()
     elif config.endpoint != EndpointSettings():
         raise InputError("The endpoint settings need --base-url.")
     reads_messages = config.base_url is not None or config.calls_a_function
@@ -180,10 +183,3 @@ def check_eval(config: EvalConfig) -> None:
             raise InputError("vllm.url needs --sampler vllm. For a server's chat route, give --base-url.")
     if config.vllm.transfer != "files":
         raise InputError("An evaluation sends weights to vLLM as files. Leave vllm.transfer as it is.")
-
-
-def _check_endpoint(url: str, config: EvalConfig) -> None:
-    check_url(url, "--base-url")
-    if not config.model:
-        raise InputError("--base-url needs --model, the name of the model there.")
-    config.endpoint.check()

@@ -6,9 +6,9 @@ from typing import Any
 
 import tomli_w
 
-from trainers.config.checkpoint_models import is_checkpoint, run_settings
 from trainers.config.presets import CONFIG_FORMAT, assets_folder, load_settings
 from trainers.config.settings import ChatSettings, SamplingSettings, VisionSettings, validate
+from trainers.config.stored_settings import is_checkpoint, run_settings
 
 FILE_NAME = "agentgym.toml"
 SHIPPED = ("nano", "nano-200")

@@ -116,7 +116,7 @@ def image_key(image: np.ndarray) -> str:
 
 def to_png(image: np.ndarray) -> bytes:
     file = io.BytesIO()
-    _pillow().fromarray(image).save(file, "PNG", compress_level=1)
+    require("PIL.Image", "train").fromarray(image).save(file, "PNG", compress_level=1)
     return file.getvalue()
 
 
@@ -128,13 +128,9 @@ def open_image(media: Media) -> Any:
 
 
 def from_png(data: bytes) -> Any:
-    return _pillow().open(io.BytesIO(data), formats=["PNG"])
+    return require("PIL.Image", "train").open(io.BytesIO(data), formats=["PNG"])
 
 
 def _check_image(image: np.ndarray) -> None:
     if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
         raise InputError(f"An image must be uint8, height x width x 3, not {image.dtype} {image.shape}.")
-
-
-def _pillow() -> Any:
-    return require("PIL.Image", "train")

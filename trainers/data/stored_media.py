@@ -48,9 +48,8 @@ def to_bytes(media: Iterable[Media]) -> tuple[list[Plain], bytearray]:
         headers.append({**_header(medium), "bytes": size_of(medium)})
         content += medium.data
         if medium.clip:
-            content += b"".join(
-                [*(frame.tobytes() for frame in medium.clip.frames), _sound_bytes(medium.clip)]
-            )
+            content += b"".join(frame.tobytes() for frame in medium.clip.frames)
+            content += _sound_bytes(medium.clip)
     return headers, content
 
 

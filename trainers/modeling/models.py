@@ -19,9 +19,9 @@ from transformers import (
 )
 
 from agentgym.errors import InputError
-from trainers.config.checkpoint_models import is_checkpoint, run_settings, starting_model
 from trainers.config.model_settings import model_location
 from trainers.config.settings import HardwareSettings, LoraSettings, VisionSettings, validate
+from trainers.config.stored_settings import is_checkpoint, run_settings, starting_model
 from trainers.distributed.ranks import ALONE, Ranks
 from trainers.distributed.sharding import whole
 from trainers.modeling.multimodal.processors import open_processor, sees

@@ -5,15 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from pydantic import RootModel
-
 from agentgym.common.files import write_atomic
 from trainers.common.stored_files import DamagedFile, Shape, read_json, shape_fault
 
 EVALUATION_FORMAT = 1
 
 Episode = dict[str, Any]  # an entry of the file's `episodes`
-_AnyJson: Any = RootModel[Any]  # `_episodes_fault` names what is wrong more exactly than a shape can
 
 
 def write_evaluation(result: dict[str, Any], path: Path) -> None:
@@ -25,7 +22,7 @@ def read_evaluation(path: Path, shape: type[Shape] | None = None, advice: str = 
 
     `advice` ends the message if the file is damaged.
     """
-    stored = read_json(path, _AnyJson, EVALUATION_FORMAT, advice)
+    stored = read_json(path, None, EVALUATION_FORMAT, advice)  # `_episodes_fault` is more exact than a shape
     fault = _episodes_fault(stored) or (shape and shape_fault(stored, shape))
     if fault:
         advice = advice or "`agentgym eval` writes one."

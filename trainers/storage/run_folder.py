@@ -116,9 +116,6 @@ class RunFolder:
     def stage(self, name: str) -> Path:
         return self.path / "stages" / name
 
-    def check_free(self, resume: bool) -> None:
-        check_free(self.config, "run", resume)
-
     def claim(self) -> None:
         """Lock the folder until `close`, and remove the partial files that a crash left."""
         if self._lock:

@@ -1,7 +1,6 @@
 """`train`, which starts a run in this process, in several local ones, or on Ray."""
 
 from contextlib import ExitStack, closing
-from functools import partial
 from pathlib import Path
 
 from agentgym.errors import InputError, unknown
@@ -12,7 +11,7 @@ from trainers.config.same_run import check_same_run
 from trainers.config.stages import NO_STAGES, StagedConfig
 from trainers.distributed.local_ranks import run_on_processes
 from trainers.distributed.ranks import Ranks, joined_ranks
-from trainers.storage.run_folder import RunFolder
+from trainers.storage.run_folder import RunFolder, check_free
 from trainers.training.loop import run_loop
 from trainers.training.outcome import TrainResult
 from trainers.training.setup import TrainingRun
@@ -42,12 +41,31 @@ def train(
         Interrupted: Ctrl-C or SIGTERM stopped the run. It can be resumed.
         TrainingStopped: The run went wrong, as when too many rollouts end in errors.
     """
+    path = Path(out).expanduser()
     first = config.first if isinstance(config, StagedConfig) else config
     if until_stage and not isinstance(config, StagedConfig):
         raise InputError(NO_STAGES)
     if isinstance(config, StagedConfig) and until_stage not in (None, *config.stages):
         raise unknown("stage", str(until_stage), config.stages)
-    train_rank = partial(_train_rank, config, Path(out).expanduser(), resume, quiet, until_stage)
+
+    def train_rank(poll: Poll | None = None, ranks: Ranks | None = None) -> TrainResult:
+        """One process's part in the run. Without a launcher's `poll` and `ranks`, it makes its own."""
+        with ExitStack() as stack:
+            ranks = ranks or stack.enter_context(joined_ranks(first.hardware.device))
+            folder = stack.enter_context(closing(RunFolder(path)))
+            ranks.by_leader(lambda: check_free(folder.config, "run", resume))
+            display = stack.enter_context(closing(Display(quiet or not ranks.leads)))
+
+            def start_polling() -> Poll:  # until then there is nothing to save, so a signal acts at once
+                return poll or stack.enter_context(deferred_signals())
+
+            if isinstance(config, StagedConfig):
+                return StagedRun(config, folder, ranks, display).train(until_stage, start_polling)
+            ranks.by_leader(lambda: check_same_run(config, folder.config))
+            run = TrainingRun(config, folder, ranks, display, stack)
+            run.begin()
+            return run_loop(run, start_polling())
+
     if first.local_processes > 1:
         return run_on_processes(first.local_processes, first.env, train_rank)
     if not first.cluster.learner_ranks:
@@ -55,31 +73,3 @@ def train(
     from trainers.distributed.ray_ranks import run_on_ranks  # Ray is optional
 
     return run_on_ranks(first, train_rank)
-
-
-def _train_rank(
-    config: AnyConfig,
-    out: Path,
-    resume: bool,
-    quiet: bool,
-    until_stage: str | None,
-    poll: Poll | None = None,
-    ranks: Ranks | None = None,
-) -> TrainResult:
-    """One process's part in the run. Without a launcher's `poll` and `ranks`, it makes its own."""
-    first = config.first if isinstance(config, StagedConfig) else config
-    with ExitStack() as stack:
-        ranks = ranks or stack.enter_context(joined_ranks(first.hardware.device))
-        folder = stack.enter_context(closing(RunFolder(out)))
-        ranks.by_leader(lambda: folder.check_free(resume))
-        display = stack.enter_context(closing(Display(quiet or not ranks.leads)))
-
-        def start_polling() -> Poll:  # until then there is nothing to save, so a signal acts at once
-            return poll or stack.enter_context(deferred_signals())
-
-        if isinstance(config, StagedConfig):
-            return StagedRun(config, folder, ranks, display).train(until_stage, start_polling)
-        ranks.by_leader(lambda: check_same_run(config, folder.config))
-        run = TrainingRun(config, folder, ranks, display, stack)
-        run.begin()
-        return run_loop(run, start_polling())

@@ -76,7 +76,10 @@ class StagedRun:
         name, later = self.names[index], self.names[index + 1 :] if check_later else []
         config = self.configs[name]
         with ExitStack() as later_stack:
-            opened = {stage: self._open_environments(stage, later_stack) for stage in later}
+            opened = {}
+            for stage in later:
+                with in_stage(stage):
+                    opened[stage] = checked_collectors(self.configs[stage], later_stack, self.display)
             self.display.say(f"Stage {index + 1} of {len(self.names)}: {name}, by {config.algorithm.name}")
             with in_stage(name):
                 run = TrainingRun(config, self.folders[name], self.ranks, self.display, stack)
@@ -86,10 +89,6 @@ class StagedRun:
         with in_stage(name):
             run.begin()
         return run
-
-    def _open_environments(self, name: str, stack: ExitStack) -> Collectors:
-        with in_stage(name):
-            return checked_collectors(self.configs[name], stack, self.display)
 
     def _current_stage(self) -> int:
         """The last stage that has begun. It and those before it must have kept their settings."""
