@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from trainers.algorithms.base import PolicyGradient, rewards_of, standardise
-from trainers.algorithms.hint_teachers import TeacherSettings
 from trainers.algorithms.hints import HintSource
 from trainers.algorithms.replay import ReplayBuffer
 from trainers.algorithms.run import Run
@@ -32,6 +31,13 @@ def replay_advantages(rewards: Tensor, baseline: float, min_std: float = 0.0) ->
     std = rewards.std(correction=0).clamp(min=_MIN_REPLAY_STD)
     advantages = standardise(rewards, min_std, epsilon=0, mean=baseline, std=std)
     return advantages.clamp(-_MAX_REPLAY_ADVANTAGE, _MAX_REPLAY_ADVANTAGE)
+
+
+class _Memory(NamedTuple):
+    """All that AVATAR carries from one update to the next."""
+
+    buffer: ReplayBuffer
+    hints: HintSource
 
 
 @dataclass
@@ -78,30 +84,29 @@ class Avatar(PolicyGradient):
 
     def start(self, run: Run) -> None:
         super().start(run)
-        self._buffer = ReplayBuffer(
+        buffer = ReplayBuffer(
             self.buffer_size, by_accuracy=bool(run.config.reward_weights), media_bytes=self.buffer_mib * 2**20
         )
         endpoint = EndpointSettings(
             "", self.hint_key_variable, self.hint_timeout, self.hint_retries, self.hint_extra
         )
-        teacher = TeacherSettings(self.hint_tokens, self.hint_media, endpoint)
-        self._hints = HintSource(self.hints, self.hint_url, run, teacher)
+        hints = HintSource(self.hints, self.hint_url, run, self.hint_tokens, self.hint_media, endpoint)
+        self._memory = _Memory(buffer, hints)
 
     def choose_tasks(self, fresh: list[Task]) -> list[Task]:
-        if not (self.replay or self._hints.enabled):
+        buffer, hints = self._memory
+        if not (self.replay or hints.enabled):
             return fresh
         # Whole groups only, so a share that does not divide evenly is made up over the updates.
         per_update, update = self.retry_share * len(fresh), self.run.update
         count = int(per_update * update) - int(per_update * (update - 1))
         coming = {task.task_id for task in fresh[: len(fresh) - count]}
-        candidates = self._buffer.to_retry(self.hint_visits + 1)
+        candidates = buffer.to_retry(self.hint_visits + 1)
         hard = [task_id for task_id in candidates if task_id not in coming][:count]
         kept = len(fresh) - len(hard)
         # A retry takes the seed of the task that it displaces, or it would draw the same rollouts again.
         tasks = fresh[:kept] + list(map(Task, hard, (task.seed for task in fresh[kept:])))
-        tasks = [
-            replace(task, hint=self._hints.hint(task)) if self._is_stuck(task) else task for task in tasks
-        ]
+        tasks = [replace(task, hint=hints.hint(task)) if self._is_stuck(task) else task for task in tasks]
         hinted = sum(bool(task.hint) for task in tasks)
         self.run.metrics |= {"retried_groups": len(hard), "hinted_groups": hinted}
         return tasks
@@ -121,25 +126,26 @@ class Avatar(PolicyGradient):
         ]
 
     def after_update(self, groups: list[Group]) -> None:
-        if self.replay or self._hints.enabled:
-            self._buffer.add(groups)
-            self.run.metrics |= {f"buffer_{tier}": count for tier, count in self._buffer.sizes().items()}
+        buffer, hints = self._memory
+        if self.replay or hints.enabled:
+            buffer.add(groups)
+            self.run.metrics |= {f"buffer_{tier}": count for tier, count in buffer.sizes().items()}
         if hinted := [rollout.success for group in groups if group.task.hint for rollout in group.completed]:
             self.run.metrics["hinted_success_rate"] = fmean(hinted)
 
     def state(self) -> dict[str, Any]:
-        return {**self._buffer.state(), "hints": self._hints.written}
+        return {**self._memory.buffer.state(), "hints": self._memory.hints.written}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self._buffer.load_state(state)
-        self._hints.load(state["hints"])
+        self._memory.buffer.load_state(state)
+        self._memory.hints.load(state["hints"])
 
     def _stored_groups(self, fresh: list[Group]) -> list[tuple[list[Trajectory], float]]:
         """The groups to replay, each with its baseline."""
         size, rng = self.run.config.rollout.group_size, self.run.rng("replay")
         if self.replay_groups == "task":
-            return self._buffer.draw(fresh, size, rng)
-        mixed = self._buffer.draw_mixed(fresh, size, rng)
+            return self._memory.buffer.draw(fresh, size, rng)
+        mixed = self._memory.buffer.draw_mixed(fresh, size, rng)
         return [(stored, rewards_of(stored).mean().item()) for stored in mixed]
 
     def _shaped(self, advantages: Tensor, rollouts: list[Trajectory]) -> list[list[PerToken]]:
@@ -151,12 +157,13 @@ class Avatar(PolicyGradient):
 
     def _is_stuck(self, task: Task) -> bool:
         """Whether the task has stayed Hard and unsolved while the policy has hardly moved on it."""
-        history = self._buffer.histories.get(task.task_id)
-        if not (self._hints.enabled and history and history.hard_visits >= self.hint_visits):
+        buffer, hints = self._memory
+        history = buffer.histories.get(task.task_id)
+        if not (hints.enabled and history and history.hard_visits >= self.hint_visits):
             return False
         if history.accuracy >= self.hint_accuracy:
             return False
-        steps = steps_of(self._buffer.latest(task.task_id, self.run.config.rollout.group_size))
+        steps = steps_of(buffer.latest(task.task_id, self.run.config.rollout.group_size))
         behaviour = torch.tensor([value for step in steps for value in step.logprobs or ()])
         divergence = kl_estimate(behaviour, torch.cat(self.run.scorer.logprobs(steps))).mean().item()
         self.run.metrics["stuck_kl"] = min(divergence, self.run.metrics.get("stuck_kl", divergence))

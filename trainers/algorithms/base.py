@@ -112,6 +112,18 @@ def create_algorithm(settings: AlgorithmSettings) -> Algorithm:
     return cast(Algorithm, replace(settings, **deepcopy(values)))
 
 
+def assign_credit(algorithm: Algorithm, run: Run, groups: list[Group]) -> list[Sample]:
+    """The algorithm's samples. Each step's `advantage` and `traces` are then this algorithm's alone."""
+    run.traces.clear()
+    for step in (step for group in groups for rollout in group.trajectories for step in rollout.steps):
+        step.advantage, step.traces = None, {}
+    samples = algorithm.samples(groups)
+    for sample in samples:
+        if not sample.replayed:
+            sample.step.advantage = sample.advantage
+    return samples
+
+
 def standardise(
     values: Tensor,
     min_std: float = 0.0,
@@ -155,7 +167,7 @@ def token_weights(
     rollouts: list[Trajectory], aggregation: Aggregation, constant: int = 1
 ) -> list[list[float]]:
     """For each step of each rollout, the loss weight of one token. All tokens sum to 1, but for constant."""
-    lengths = [[len(step.ids) for step in rollout.steps] for rollout in rollouts]
+    lengths = [rollout.reply_lengths for rollout in rollouts]
     if aggregation == "constant":
         return [[1 / (len(lengths) * constant)] * len(steps) for steps in lengths]
     if aggregation == "step":

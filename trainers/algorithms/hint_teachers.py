@@ -1,15 +1,14 @@
 """The models that write hints: one that is loaded here, or one at an endpoint."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from weakref import finalize
 
 from agentgym.errors import InputError
+from trainers.algorithms.run import Run
 from trainers.clients.chat_endpoint import RequestFailed, Unfinished, finished_text
 from trainers.clients.endpoint_messages import for_endpoint
-from trainers.config.endpoint_settings import HINT_KEY_VARIABLE, REPLY_TOKENS, EndpointSettings
-from trainers.config.settings import HardwareSettings
+from trainers.config.endpoint_settings import EndpointSettings
 from trainers.modeling import models
 from trainers.samplers.base import Request
 from trainers.samplers.torch_backend.sampler import TorchSampler
@@ -19,27 +18,14 @@ _PREFIX = "algorithm.hint_"
 _ABOUT_MEDIA = re.compile(r"HTTP 500.*(image|audio|vision|multimodal)", re.I)  # as some servers refuse them
 
 
-@dataclass(frozen=True)
-class TeacherSettings:
-    """How a hint is requested from a teacher model."""
-
-    max_tokens: int = REPLY_TOKENS
-    media: bool = True
-    endpoint: EndpointSettings = field(
-        default_factory=lambda: EndpointSettings(key_variable=HINT_KEY_VARIABLE)
-    )
-
-
 class LocalTeacher:
-    def __init__(
-        self, name: str, settings: TeacherSettings, hardware: HardwareSettings, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, name: str, max_tokens: int, run: Run) -> None:
         try:
-            self._policy = models.load_policy(name, hardware)
+            self._policy = models.load_policy(name, run.config.hardware)
         except InputError as error:
             raise InputError(f"algorithm.hints: {error}") from error
         self._sampler, self._encoder = TorchSampler(self._policy), self._policy.encoder()
-        self._max_tokens, self._say = settings.max_tokens, say
+        self._max_tokens, self._say = max_tokens, run.say
         self._warned = False
 
     def ask(self, prompt: str, media: list[Part]) -> str:
@@ -64,9 +50,9 @@ class LocalTeacher:
 
 
 class ServedTeacher:
-    def __init__(self, name: str, url: str, settings: TeacherSettings, say: Callable[[str], None]) -> None:
-        self._endpoint = replace(settings.endpoint, model=name).connect(url, _PREFIX, say)
-        self._max_tokens = settings.max_tokens
+    def __init__(self, name: str, max_tokens: int, run: Run, url: str, endpoint: EndpointSettings) -> None:
+        self._endpoint = replace(endpoint, model=name).connect(url, _PREFIX, run.say)
+        self._max_tokens = max_tokens
         finalize(self, self._endpoint.close)  # an algorithm is not told when its run ends
 
     def ask(self, prompt: str, media: list[Part]) -> str:

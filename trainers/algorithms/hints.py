@@ -6,14 +6,16 @@ from pathlib import Path
 from agentgym.common.tags import END_THINK, THINK
 from agentgym.errors import EnvError, InputError
 from agentgym.questions.rows import read_rows
-from trainers.algorithms.hint_teachers import LocalTeacher, ServedTeacher, TeacherSettings
+from trainers.algorithms.hint_teachers import LocalTeacher, ServedTeacher
 from trainers.algorithms.run import Run
 from trainers.clients.chat_endpoint import RequestFailed
 from trainers.common.errors import TrainingStopped
+from trainers.config.endpoint_settings import HINT_KEY_VARIABLE, REPLY_TOKENS, EndpointSettings
 from trainers.data.records import Task
 from wrappers.messages import media_parts
 
 _MODEL = "model:"
+_ENDPOINT = EndpointSettings(key_variable=HINT_KEY_VARIABLE)
 _OPTION = re.compile(r"^\(?([A-Z])[).:] +(.+)", re.MULTILINE)
 _PROMPT = (
     "A student keeps failing the task below. In one or two sentences, suggest a strategy. "
@@ -27,15 +29,28 @@ class HintSource:
     Every rank must make the same calls. Only rank 0 has the teacher, so that all get the same hint.
     """
 
-    def __init__(self, source: str, url: str, run: Run, settings: TeacherSettings | None = None) -> None:
+    def __init__(
+        self,
+        source: str,
+        url: str,
+        run: Run,
+        max_tokens: int = REPLY_TOKENS,
+        media: bool = True,
+        endpoint: EndpointSettings = _ENDPOINT,
+    ) -> None:
         self.written: dict[str, str] = {}
         self.enabled = source != "none"
-        self._run = run
-        self._settings = settings or TeacherSettings()
+        self._run, self._shows_media = run, media
         self._from_file: dict[str, str] | None = None
         self._has_teacher = source.startswith(_MODEL)
+
+        def open_teacher() -> None:
+            name = source.removeprefix(_MODEL)
+            served = ServedTeacher(name, max_tokens, run, url, endpoint) if url else None
+            self._teacher = served or LocalTeacher(name, max_tokens, run)
+
         if self._has_teacher:
-            run.scorer.policy.ranks.by_leader(lambda: self._open_teacher(source.removeprefix(_MODEL), url))
+            run.scorer.policy.ranks.by_leader(open_teacher)
         elif url:
             raise InputError("algorithm.hint_url needs the model's name: --algorithm.hints model:NAME")
         elif source not in ("none", "environment"):
@@ -64,13 +79,6 @@ class HintSource:
             if hint and THINK not in hint and END_THINK not in hint
         }
 
-    def _open_teacher(self, name: str, url: str) -> None:
-        self._teacher = (
-            ServedTeacher(name, url, self._settings, self._run.say)
-            if url
-            else LocalTeacher(name, self._settings, self._run.config.hardware, self._run.say)
-        )
-
     def _write(self, task: Task) -> str | None:
         """Ask the teacher. Returns None if the request failed, and "" if the hint gives the answer away."""
         env = self._run.env
@@ -78,7 +86,7 @@ class HintSource:
             answer = self._run.privileged(task, "reference") if env.has_wrapper_attr("reference") else ""
             env.reset(seed=task.seed, options={"task_id": task.task_id})
             prompt = _PROMPT.format_map(env.observation)
-            media = media_parts(env.observation, env.sound) if self._settings.media else []
+            media = media_parts(env.observation, env.sound) if self._shows_media else []
             hint = self._teacher.ask(prompt, media)
         except EnvError as error:
             if isinstance(error, RequestFailed) and error.no_credit:

@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+import numpy as np
 import torch
 
 from trainers.data import stored_media
@@ -79,10 +80,7 @@ class ReplayBuffer:
             task, rollouts = group.task, _usable(group)
             if not rollouts:
                 continue
-            history = (
-                self.histories[task.task_id] if task.hint else self.histories.get(task.task_id, History())
-            )
-            self.histories[task.task_id] = history
+            history = self.histories.setdefault(task.task_id, History())
             history.visits += 1
             if task.hint:
                 history.hard_visits = 0
@@ -174,10 +172,10 @@ class ReplayBuffer:
         return {
             "histories": {task_id: asdict(history) for task_id, history in self.histories.items()},
             "entries": [[entry.task_id, entry.reward, len(entry.packed)] for entry in self._entries],
-            "rollouts": _tensor(packed),
+            "rollouts": torch.from_numpy(np.asarray(packed)),
             "media_keys": [list(entry.media) for entry in self._entries],
             "media_headers": headers,
-            "media": _tensor(content),
+            "media": torch.from_numpy(np.asarray(content)),
         }
 
     def load_state(self, state: dict[str, Any]) -> None:
@@ -223,9 +221,8 @@ class ReplayBuffer:
                 counted.update(entry.media)
         self._entries = kept[::-1]
         present = {entry.task_id for entry in kept}
-        self.histories = {
-            task_id: self.histories[task_id] for task_id in self.histories if task_id in present
-        }
+        for task_id in self.histories.keys() - present:
+            del self.histories[task_id]
 
 
 def _usable(group: Group) -> list[Trajectory]:
@@ -235,7 +232,3 @@ def _usable(group: Group) -> list[Trajectory]:
 def _unpack(entry: _Entry) -> Trajectory:
     task, rollout = json.loads(zlib.decompress(entry.packed))
     return from_plain(Task(**task), rollout, entry.media)
-
-
-def _tensor(content: bytearray) -> torch.Tensor:
-    return torch.frombuffer(content, dtype=torch.uint8) if content else torch.zeros(0).byte()

@@ -1,8 +1,7 @@
 """Supervised training: cross-entropy on the replies of the expert, of recorded episodes or of a chat file."""
 
 import random
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -22,6 +21,15 @@ from trainers.rollout.demonstrations import USUAL_BLOCKS, Demonstrator
 from trainers.rollout.environments import env_attribute
 from trainers.rollout.renaming import name_tokens, renamed
 from trainers.rollout.tasks import in_epochs, training_tasks
+
+
+@dataclass
+class _Material:
+    """All that a run reads at its start."""
+
+    chats: ChatDataset | None = None
+    tasks: list[Task] = field(default_factory=list)  # the recorded ones, or the expert's budget
+    names: list[list[int]] = field(default_factory=list)  # the tokens that may be swapped, by kind
 
 
 @dataclass
@@ -57,22 +65,26 @@ class Sft(Algorithm):
 
     def start(self, run: Run) -> None:
         super().start(run)
+        self._material, tokenizer = _Material(), run.scorer.policy.tokenizer
         if self.blocks and not self.block_kinds:
             raise InputError("algorithm.blocks needs at least one kind in algorithm.block_kinds.")
         if self.rename:
-            names = run.env.metadata.get("interchangeable", ())
-            self._names = name_tokens(names, run.scorer.policy.tokenizer)
-        spelt_out = lacking_tokens(run.scorer.policy.tokenizer, run.env)
+            self._material.names = name_tokens(run.env.metadata.get("interchangeable", ()), tokenizer)
+        spelt_out = lacking_tokens(tokenizer, run.env)
         if spelt_out and not self.add_tokens and run.config.model != "scratch":
             run.say(
                 f"Note: this model spells out {len(spelt_out)} action tokens, such as {spelt_out[0]}, "
                 "so its replies are long. --algorithm.add-tokens makes each one token."
             )
         if self.chats:
-            self._start_on_chats()
-        elif not self.episodes:
+            self._material.chats = self._read_chats()
+        elif self.episodes:
+            self._material.tasks = list(_read_recordings(self.episodes))
+        else:
             env_attribute(run.env, "expert_action", "The expert")
-        elif self._recordings and (self.noise or self.blocks):
+            # A task and its seed fix a demonstration, mistakes and blocks included.
+            self._material.tasks = training_tasks(run.env, run.config.seed, 0, self.demonstrations)
+        if self.episodes and (self.noise or self.blocks):
             raise InputError("algorithm.noise and algorithm.blocks need the expert, not algorithm.episodes.")
 
     def samples(self, groups: list[Group]) -> list[Sample]:
@@ -80,7 +92,7 @@ class Sft(Algorithm):
             return super().samples(groups)
         rng = self.run.rng("rename")
         rollouts = [
-            renamed(rollout, self._names, rng) if rng.random() < self.rename else rollout
+            renamed(rollout, self._material.names, rng) if rng.random() < self.rename else rollout
             for rollout in completed_rollouts(groups)
         ]
         return self.weigh(rollouts, self.advantages(rollouts))
@@ -90,37 +102,38 @@ class Sft(Algorithm):
             raise InputError("algorithm.demonstrations limits the expert, so it cannot go with a file.")
         if not self.episodes:
             return Demonstrator(policy.encoder, policy.max_context, self.noise, self.blocks, self.block_kinds)
-        return Demonstrator(policy.encoder, policy.max_context, recordings=self._recordings)
+        return Demonstrator(policy.encoder, policy.max_context, recordings=_read_recordings(self.episodes))
 
     def choose_tasks(self, fresh: list[Task]) -> list[Task]:
-        if self.chats:
-            return self._lessons.tasks(self.run.config.seed, (self.run.update - 1) * len(fresh), len(fresh))
+        material, seed, start = self._material, self.run.config.seed, (self.run.update - 1) * len(fresh)
+        if material.chats:
+            return material.chats.tasks(seed, start, len(fresh))
         if self.demonstrations:
-            start = (self.run.update - 1) * len(fresh)
-            return in_epochs(self._budget, self.run.config.seed, range(start, start + len(fresh)))
-        if not self.episodes:
-            return fresh
-        recorded = list(self._recordings)
-        return random.Random(fresh[0].seed).sample(recorded, min(len(fresh), len(recorded)))
+            return in_epochs(material.tasks, seed, range(start, start + len(fresh)))
+        if self.episodes:
+            return random.Random(fresh[0].seed).sample(material.tasks, min(len(fresh), len(material.tasks)))
+        return fresh
 
     def written_rollouts(self, tasks: list[Task]) -> list[Group]:
-        return list(map(self._lessons.group, tasks)) if self.chats else []
+        return list(map(self._material.chats.group, tasks)) if self._material.chats else []
 
     def state(self) -> dict[str, Any]:
-        return {"chats": self._lessons.hash} if self.chats else {}
+        return {"chats": self._material.chats.hash} if self._material.chats else {}
 
     def load_state(self, state: dict[str, Any]) -> None:
         if self.chats and state != self.state():
             raise InputError(f"{self.chats} has changed since this run started, so it cannot be resumed.")
 
-    def _start_on_chats(self) -> None:
+    def _read_chats(self) -> ChatDataset:
         config = self.run.config
         if self.episodes or self.noise or self.blocks or config.rollout.overlap:
             raise InputError(
                 "With algorithm.chats nothing is played, so it cannot go with algorithm.episodes, "
                 "algorithm.noise, algorithm.blocks or rollout.overlap."
             )
-        lessons = self._lessons
+        limit = config.sampling.max_context
+        room = min(limit, self.run.scorer.policy.max_context or limit)
+        lessons = ChatDataset(Path(self.chats).expanduser(), self.run.encoder, room, config.chat.reasoning)
         passes = config.updates * config.rollout.tasks / len(lessons)
         self.run.say(f"{len(lessons)} conversations, which this run goes through {passes:.3g} times.")
         if lessons.left_out:
@@ -128,25 +141,14 @@ class Sft(Algorithm):
         if lessons.unlearnt_reasoning:
             cause = "the chat template closes the block" if config.chat.reasoning else "chat.reasoning is off"
             self.run.say(f"Note: {lessons.unlearnt_reasoning} replies lose their reasoning, as {cause}.")
+        return lessons
 
-    @cached_property
-    def _budget(self) -> list[Task]:
-        """A task and its seed fix a demonstration, mistakes and blocks included."""
-        return training_tasks(self.run.env, self.run.config.seed, 0, self.demonstrations)
 
-    @cached_property
-    def _lessons(self) -> ChatDataset:
-        limit = self.run.config.sampling.max_context
-        room = min(limit, self.run.scorer.policy.max_context or limit)
-        path = Path(self.chats).expanduser()
-        return ChatDataset(path, self.run.encoder, room, self.run.config.chat.reasoning)
-
-    @cached_property
-    def _recordings(self) -> dict[Task, list[wrappers.Episode]]:
-        recordings: dict[Task, list[wrappers.Episode]] = {}
-        for episode in wrappers.read_episodes(Path(self.episodes)):
-            if episode.success:
-                recordings.setdefault(Task(episode.task_id, episode.seed or 0), []).append(episode)
-        if not recordings:
-            raise InputError(f"{self.episodes} holds no successful episode to imitate.")
-        return recordings
+def _read_recordings(file: str) -> dict[Task, list[wrappers.Episode]]:
+    recordings: dict[Task, list[wrappers.Episode]] = {}
+    for episode in wrappers.read_episodes(Path(file)):
+        if episode.success:
+            recordings.setdefault(Task(episode.task_id, episode.seed or 0), []).append(episode)
+    if not recordings:
+        raise InputError(f"{file} holds no successful episode to imitate.")
+    return recordings

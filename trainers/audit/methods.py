@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from agentgym.errors import InputError
-from trainers.algorithms.base import create_algorithm
-from trainers.algorithms.credit import assign_credit
+from trainers.algorithms.base import assign_credit, create_algorithm
 from trainers.algorithms.run import Run
 from trainers.config.algorithm_settings import AlgorithmSettings, algorithm_class
 from trainers.config.presets import load_settings

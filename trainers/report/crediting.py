@@ -1,15 +1,14 @@
 """The credit that each method gives a stored group, computed by the class that training uses."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import Any
 
 from agentgym.errors import EnvError, InputError, MissingExtra
 from trainers.algorithms import ALGORITHMS
-from trainers.algorithms.base import create_algorithm
-from trainers.algorithms.credit import assign_credit
+from trainers.algorithms.base import assign_credit, create_algorithm
 from trainers.algorithms.run import Run
 from trainers.config import model_settings
 from trainers.config.presets import load_settings
@@ -66,9 +65,7 @@ class Crediting:
 
     def methods(self, group: Group, update: int, recorded: GroupCredit | None) -> list[MethodCredit]:
         """Each method's credit for a group, the run's own first. An SFT run has no other."""
-        others = (
-            [name for name in ALGORITHMS if name not in _NOT_RECOMPUTED] if self._trained != "sft" else []
-        )
+        others = [name for name in ALGORITHMS if name not in _NOT_RECOMPUTED and self._trained != "sft"]
         methods = []
         for name in dict.fromkeys([self._trained, *others]):
             summary = ALGORITHMS[name].summary if name in ALGORITHMS else ""
@@ -118,5 +115,4 @@ class Crediting:
     def _open_env(self) -> Chat:
         config = self._config
         env = make_chat(config.env, with_split(config.env, config.env_args, "train"), config.chat)
-        self._stack.callback(env.close)
-        return env
+        return self._stack.enter_context(closing(env))

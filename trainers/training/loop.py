@@ -3,7 +3,7 @@
 import time
 
 from agentgym.errors import InputError
-from trainers.algorithms.credit import assign_credit
+from trainers.algorithms.base import assign_credit
 from trainers.common.signals import Poll, no_poll
 from trainers.data.records import Task
 from trainers.data.trajectory_files import write_groups

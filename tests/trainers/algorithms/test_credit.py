@@ -8,8 +8,7 @@ from method_kit import logprob, make_group, started, with_block
 from trainer_kit import COIN, small_config
 
 from trainers import train
-from trainers.algorithms.base import Algorithm, create_algorithm, standardise
-from trainers.algorithms.credit import assign_credit
+from trainers.algorithms.base import Algorithm, assign_credit, create_algorithm, standardise
 from trainers.data.records import steps_of
 from trainers.data.trajectory_files import credit_of, to_plain
 

@@ -34,7 +34,7 @@ def teaching(env=MATH, **options):
     with closing(make_chat(env, {"split": "train"}, config.chat)) as chat:
         scorer = SimpleNamespace(policy=SimpleNamespace(ranks=ALONE))
         config.algorithm.start(Run(config, chat, None, scorer, said.append))
-        yield config.algorithm._hints, said
+        yield config.algorithm._memory.hints, said
 
 
 @pytest.mark.parametrize("name", PROVIDERS)
