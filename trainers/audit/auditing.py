@@ -18,11 +18,10 @@ from trainers.algorithms import ALGORITHMS
 from trainers.algorithms.base import completed_rollouts
 from trainers.algorithms.run import Run
 from trainers.audit import methods
-from trainers.audit.branching import true_advantages
+from trainers.audit.branching import Copier, State, check_copies, copy_env, true_advantages
 from trainers.audit.correlations import Steps
 from trainers.audit.files import AUDIT_FORMAT
 from trainers.audit.settings import AuditSettings
-from trainers.audit.states import Copier, State, check_copies, copy_env
 from trainers.config.settings import LoraSettings, merge, validate
 from trainers.config.train_config import TrainConfig
 from trainers.data.records import Group
@@ -36,6 +35,7 @@ from trainers.samplers.torch_backend.sampler import TorchSampler
 from trainers.training.health import rollout_metrics
 
 OnProgress = Callable[[str, int, int], None]
+Correlate = Callable[[np.ndarray], dict[str, Any]]  # from credit, [steps], to its figures
 
 _TASKS_PER_CRITIC_UPDATE = 32
 
@@ -108,6 +108,8 @@ class _Audit:
 
     def measure(self, configs: dict[str, TrainConfig]) -> dict[str, Any]:
         groups, episodes = self._play()
+        states = [state for episode in episodes for state in episode]
+        check_copies(states)
         on_round = partial(self._on_progress, "branches")
         estimates = true_advantages(episodes, self._collector, self._agent, self._plan, on_round)
         truth = estimates.mean(1)
@@ -118,7 +120,6 @@ class _Audit:
                 "No step changed what its episode went on to earn, so there is no credit to compare. "
                 "Audit a model that both wins and loses here."
             )
-        states = [state for episode in episodes for state in episode]
         numbers = [number for number, episode in enumerate(episodes) for _ in episode]
         tasks = [self._tasks.index(state.rollout.task) for state in states]
         correlations = Steps(np.array(tasks), np.array(numbers))
@@ -152,16 +153,10 @@ class _Audit:
         rollout_metrics(groups, self._config.rollout.max_error_rate)
         played = completed_rollouts(groups)
         copied = ([state for state in copier.states if state.rollout is rollout] for rollout in played)
-        episodes = list(filter(None, copied))
-        check_copies([state for episode in episodes for state in episode])
-        return groups, episodes
+        return groups, list(filter(None, copied))
 
     def _compare(
-        self,
-        config: TrainConfig,
-        groups: list[Group],
-        states: list[State],
-        against_truth: Callable[[np.ndarray], dict[str, Any]],
+        self, config: TrainConfig, groups: list[Group], states: list[State], against_truth: Correlate
     ) -> dict[str, Any]:
         scorer = Scorer(self._policy, config.sampling.temperature, config.learner.micro_batch_tokens)
         run = Run(config, self._collector.env, self._agent.encoder, scorer, say=lambda text: None)
