@@ -6,11 +6,16 @@ from itertools import combinations
 from statistics import fmean
 from typing import Literal
 
+import numpy as np
+
 from agentgym.errors import InputError, unknown
 from trainers.comparison.mismatches import mismatches
-from trainers.comparison.pooling import Pool
 from trainers.comparison.sources import ResultsByName, Source, gather
+from trainers.evaluation import intervals
 from trainers.evaluation.intervals import Estimate
+from trainers.storage.results import Result
+
+Pairs = list[tuple[str, str]]  # names of rows: the second is set against the first
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,41 @@ class Row:
 class Comparison:
     rows: list[Row]
     warnings: list[str]
+
+
+class Pool:
+    """The evaluations of one method's seeds, on the tasks that all of them have a score for."""
+
+    def __init__(self, results: list[Result]) -> None:
+        self.results = results
+        self.runs = [result.training for result in results if result.training]
+        self.errors = sum(result.errors for result in results)
+        self.has_repeats = any(len(tries) > 1 for result in results for tries in result.outcomes.values())
+        scored = [set(result.outcomes) for result in results]
+        self.tasks = set.intersection(*scored)
+        self.dropped = len(set.union(*scored) - self.tasks)
+
+    def categories(self) -> list[str]:
+        return sorted({self.results[0].categories[task] for task in self.tasks} - {""})
+
+    def tasks_in(self, category: str | None) -> set[str]:
+        return {task for task in self.tasks if category in (None, self.results[0].categories[task])}
+
+    def success(self, tasks: set[str]) -> Estimate:
+        return intervals.rate(*self._counts(tasks))
+
+    def success_by_run(self, tasks: set[str]) -> tuple[float, ...]:
+        successes, episodes = self._counts(tasks)
+        return tuple((successes.sum(1) / episodes.sum(1)).tolist())
+
+    def difference(self, baseline: "Pool", tasks: set[str]) -> Estimate:
+        return intervals.difference(np.divide(*self._counts(tasks)), np.divide(*baseline._counts(tasks)))
+
+    def _counts(self, tasks: set[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of successes and of episodes, both `[runs, tasks]`."""
+        outcomes = [[result.outcomes[task] for task in sorted(tasks)] for result in self.results]
+        successes = np.array([list(map(sum, by_task)) for by_task in outcomes])
+        return successes, np.array([list(map(len, by_task)) for by_task in outcomes])
 
 
 def compare(
@@ -85,10 +125,13 @@ def compare_tables(
     for evaluation, table in tables.items():
         order = sorted(table, key=lambda name: name != baseline)
         pairs = [pair for pair in combinations(order, 2) if all_pairs or pair[0] == order[0]]
-        scored = _Table(evaluation, {name: table[name] for name in order}, pairs)
-        for category in (None, *(scored.categories() if by_category else ())):
-            rows += scored.rows(category)
-        for warning in (*mismatches(table), *scored.warnings()):
+        pools = {name: Pool(table[name]) for name in order}
+        if empty := [name for name, pool in pools.items() if not pool.tasks]:
+            raise InputError(f"The runs of {empty[0]} have no task in common, so they cannot be pooled.")
+        categories = sorted({category for pool in pools.values() for category in pool.categories()})
+        for category in (None, *(categories if by_category else ())):
+            rows += _rows(evaluation, category, pools, pairs)
+        for warning in (*mismatches(table), *_warnings(pools, pairs)):
             places.setdefault(warning, []).append(evaluation or "the unnamed table")
     placed = [
         text if len(at) == len(tables) else f"On {', '.join(at)}: {text}" for text, at in places.items()
@@ -96,61 +139,49 @@ def compare_tables(
     return Comparison(rows, [*warnings, *placed])
 
 
-class _Table:
-    """The rows of one evaluation. Of each of the `pairs`, the second is set against the first."""
+def _rows(evaluation: str, category: str | None, pools: dict[str, Pool], pairs: Pairs) -> Iterator[Row]:
+    for name, pool in pools.items():
+        if not (tasks := pool.tasks_in(category)):
+            continue
+        differences = []
+        for other in (first for first, second in pairs if second == name):
+            if shared := tasks & pools[other].tasks_in(category):
+                estimate = pool.difference(pools[other], shared)
+                differences.append(Difference(other, len(shared), estimate))
+        runs = pool.runs if category is None else []
+        yield Row(
+            evaluation,
+            category,
+            name,
+            tasks=len(tasks),
+            errors=pool.errors if category is None else None,
+            success=pool.success(tasks),
+            by_run=pool.success_by_run(tasks),
+            seconds=fmean(run.seconds for run in runs) if runs else None,
+            replies=fmean(run.replies for run in runs) if runs else None,
+            differences=tuple(differences),
+        )
 
-    def __init__(self, evaluation: str, results: ResultsByName, pairs: list[tuple[str, str]]) -> None:
-        self._evaluation, self._pairs = evaluation, pairs
-        self._pools = {name: Pool(seeds) for name, seeds in results.items()}
-        for name, pool in self._pools.items():
-            if not pool.tasks:
-                raise InputError(f"The runs of {name} have no task in common, so they cannot be pooled.")
 
-    def categories(self) -> list[str]:
-        return sorted({category for pool in self._pools.values() for category in pool.categories()})
-
-    def rows(self, category: str | None) -> Iterator[Row]:
-        for name, pool in self._pools.items():
-            if not (tasks := pool.tasks_in(category)):
-                continue
-            differences = []
-            for other in (first for first, second in self._pairs if second == name):
-                if shared := tasks & self._pools[other].tasks_in(category):
-                    estimate = pool.difference(self._pools[other], shared)
-                    differences.append(Difference(other, len(shared), estimate))
-            runs = pool.runs if category is None else []
-            yield Row(
-                self._evaluation,
-                category,
-                name,
-                tasks=len(tasks),
-                errors=pool.errors if category is None else None,
-                success=pool.success(tasks),
-                by_run=pool.success_by_run(tasks),
-                seconds=fmean(run.seconds for run in runs) if runs else None,
-                replies=fmean(run.replies for run in runs) if runs else None,
-                differences=tuple(differences),
-            )
-
-    def warnings(self) -> Iterator[str]:
-        for name, pool in self._pools.items():
-            if pool.errors:
-                yield f"In {name}, {pool.errors} episodes ended in an error and have no score."
-            if pool.dropped:
-                yield f"In {name}, {pool.dropped} tasks are left out, as not every run has a score for them."
-            seeds = [run.seed for run in pool.runs]
-            if None not in seeds and len(set(seeds)) < len(seeds):
-                yield f"Runs of {name} have the same seed, so their agreement says little."
-        for first, second in self._pairs:
-            ours, theirs = self._pools[first].tasks, self._pools[second].tasks
-            if not (shared := ours & theirs):
-                yield f"{first} and {second} have no task in common, so no difference is given."
-            elif ours != theirs:
-                yield f"{first} and {second} are paired on only {len(shared)} tasks of {len(ours | theirs)}."
-        if repeated := [name for name, pool in self._pools.items() if pool.has_repeats]:
-            yield (
-                f"With repeats in {', '.join(repeated)}, a success rate's interval is for these tasks alone. "
-                "A difference's also covers the draw of tasks."
-            )
-        if lone := [name for name, pool in self._pools.items() if len(pool.results) == 1 and pool.runs]:
-            yield f"With one run of {', '.join(lone)}, the variation between seeds is not in the interval."
+def _warnings(pools: dict[str, Pool], pairs: Pairs) -> Iterator[str]:
+    for name, pool in pools.items():
+        if pool.errors:
+            yield f"In {name}, {pool.errors} episodes ended in an error and have no score."
+        if pool.dropped:
+            yield f"In {name}, {pool.dropped} tasks are left out, as not every run has a score for them."
+        seeds = [run.seed for run in pool.runs]
+        if None not in seeds and len(set(seeds)) < len(seeds):
+            yield f"Runs of {name} have the same seed, so their agreement says little."
+    for first, second in pairs:
+        ours, theirs = pools[first].tasks, pools[second].tasks
+        if not (shared := ours & theirs):
+            yield f"{first} and {second} have no task in common, so no difference is given."
+        elif ours != theirs:
+            yield f"{first} and {second} are paired on only {len(shared)} tasks of {len(ours | theirs)}."
+    if repeated := [name for name, pool in pools.items() if pool.has_repeats]:
+        yield (
+            f"With repeats in {', '.join(repeated)}, a success rate's interval is for these tasks alone. "
+            "A difference's also covers the draw of tasks."
+        )
+    if lone := [name for name, pool in pools.items() if len(pool.results) == 1 and pool.runs]:
+        yield f"With one run of {', '.join(lone)}, the variation between seeds is not in the interval."

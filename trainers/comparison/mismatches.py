@@ -1,6 +1,7 @@
 """The differences of data and settings that make a comparison unfair."""
 
 import json
+from functools import partial
 
 from trainers.comparison.sources import ResultsByName
 from trainers.config.eval_config import with_later_fields
@@ -20,7 +21,7 @@ def mismatches(rows: ResultsByName) -> list[str]:
     for opening, settings_of in (
         ("The grading differs, so the same replies may score differently", _grading),
         ("The data differ", _data),
-        ("The settings differ", _protocol),
+        ("The settings differ", partial(_picked, keys=(*_PROTOCOL, "request_changes", "versions"))),
         ("The training differs", _budget),
     ):
         found = [(name, result, settings_of(result)) for name, results in rows.items() for result in results]
@@ -47,10 +48,6 @@ def _data(result: Result) -> Settings:
     if settings.get("data_hash"):  # the same data may lie anywhere
         settings.pop("env_args.data", None)
     return settings
-
-
-def _protocol(result: Result) -> Settings:
-    return _picked(result, (*_PROTOCOL, "request_changes", "versions"))
 
 
 def _budget(result: Result) -> Settings:

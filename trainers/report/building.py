@@ -11,8 +11,6 @@ from agentgym.errors import InputError, require
 from trainers.audit.files import read_summary
 from trainers.report import curves, page, scores
 from trainers.report.choosing import choose, in_turn
-from trainers.report.differences import differences
-from trainers.report.embedding import LONGEST_SIDE
 from trainers.report.finding_runs import by_method, find_runs
 from trainers.report.summaries import GroupSummary, success_by_category, success_by_length, summarise_update
 from trainers.storage.stored_runs import StoredRun
@@ -78,7 +76,7 @@ def write_report(
         "format": REPORT_FORMAT,
         "version": agentgym.__version__,
         "methods": described,
-        "comparison": differences(others, methods),
+        "comparison": scores.differences(others, methods),
         "updates_per_point": width,
         "lengths": list(success_by_length(outcomes).items()),
         "episodes": sum(summary.episodes for summary in stored),
@@ -98,18 +96,17 @@ def _title(runs: list[StoredRun]) -> str:
 
 
 def _method(name: str, runs: list[StoredRun], width: int) -> dict[str, Any]:
-    described, results = [], []
     evaluations = list(map(scores.evaluations_of, runs))
-    for run, during in zip(runs, evaluations, strict=True):
-        results.append(scores.milestones(run, during))
-        described.append(
-            {
-                "name": run.name,
-                "seed": run.seed,
-                "training": curves.training_curves(run, width),
-                "evaluation": curves.evaluation_curve(run, during),
-            }
-        )
+    results = list(map(scores.milestones, runs, evaluations))
+    described = [
+        {
+            "name": run.name,
+            "seed": run.seed,
+            "training": curves.training_curves(run, width),
+            "evaluation": curves.evaluation_curve(run, during),
+        }
+        for run, during in zip(runs, evaluations, strict=True)
+    ]
     moments = dict.fromkeys(moment for named in results for moment in named)
     return {
         "name": name,
@@ -156,7 +153,7 @@ def _browser(
     on_progress("giving credit", 0, len(chosen))
     for summary, group in shown_groups(chosen, model):
         made[summary] = _listed(summary, group), page.as_json(group)
-        shrunk |= any(max(medium["size"]) > LONGEST_SIDE for medium in group["media"])
+        shrunk |= any(max(medium["size"]) > page.LONGEST_SIDE for medium in group["media"])
         for method in group["methods"]:
             missing.setdefault(method["missing"], {})[method["name"]] = None
         on_progress("giving credit", len(made), len(chosen))
@@ -172,7 +169,7 @@ def _browser(
             f"{len(chosen) - len(made)} more groups did not fit in {megabytes:g} MB. Raise --megabytes."
         )
     if shrunk:
-        notes.append(f"Frames are shrunk to {LONGEST_SIDE} pixels on their longest side.")
+        notes.append(f"Frames are shrunk to {page.LONGEST_SIDE} pixels on their longest side.")
     notes += [
         f"Some groups have no credit from {', '.join(names)}. {why}" for why, names in missing.items() if why
     ]

@@ -38,7 +38,8 @@ def by_method(runs: list[StoredRun]) -> dict[str, list[StoredRun]]:
     pools: dict[tuple[str, str], list[StoredRun]] = {}
     several_envs = len({run.env for run in runs}) > 1
     for run in runs:
-        name, key = _pool(run)
+        parent = run.folder.path.parent  # in a sweep, the method's folder
+        name, key = (parent.name, str(parent)) if run.sweep else (run.algorithm, run.recipe_key)
         name = f"{name} on {run.env.rpartition('/')[2]}" if several_envs else name
         pools.setdefault((name, key), []).append(run)
     named: dict[str, list[StoredRun]] = {}
@@ -49,12 +50,6 @@ def by_method(runs: list[StoredRun]) -> dict[str, list[StoredRun]]:
         uses[name] += 1
         named[name if uses[name] == 1 else f"{name} {uses[name]}"] = members
     return named
-
-
-def _pool(run: StoredRun) -> tuple[str, str]:
-    if run.sweep:
-        return run.folder.path.parent.name, str(run.folder.path.parent)
-    return run.algorithm, run.recipe_key
 
 
 def _distinction(run: StoredRun, others: list[StoredRun]) -> str:
