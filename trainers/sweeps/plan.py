@@ -45,22 +45,21 @@ def read_plan(file: str | Path, folder: SweepFolder) -> Plan:
     if not methods:
         raise InputError(f"{file} lists no methods. Each is a table, such as [methods.grpo].")
     seeds = shared.pop("seeds", [0, 1, 2])
-    jobs: list[tuple[int, Job]] = []
+    jobs: list[Job] = []
     listed: dict[str, list[int | None]] = {}
     for method, own in methods.items():
         with about(f"Method {method}"):
             table = merge(_with_algorithm_table(shared), _with_algorithm_table(own))
             listed[method] = _seeds(table.pop("seeds", seeds), table.pop("train", True))
-            for position, seed in enumerate(listed[method]):
+            for seed in listed[method]:
                 config = _config(method, table, seed)
                 *_, last = stages_of(config).values()
                 if not evaluations and (seed is None or not last.eval.episodes):
                     raise InputError("It would have no score. Add a table such as [evaluations.test].")
                 finals = {name: _evaluation(name, final, last) for name, final in evaluations.items()}
-                jobs.append((position, Job(method, seed, config, finals, folder.run(method, seed))))
-    return Plan(
-        [job for _, job in sorted(jobs, key=lambda pair: pair[0])], Contents(listed, list(evaluations))
-    )
+                jobs.append(Job(method, seed, config, finals, folder.run(method, seed)))
+    jobs.sort(key=lambda job: listed[job.method].index(job.seed))
+    return Plan(jobs, Contents(listed, list(evaluations)))
 
 
 def _tables(settings: dict[str, Any], key: str) -> Tables:
@@ -148,7 +147,6 @@ def _check_inputs(job: Job, opened: set[str]) -> None:
         if is_new(config.env, config.env_args, config.chat):
             with about(f"Evaluation {name}"):
                 arguments = with_split(config.env, config.env_args, "test")
-                with closing(
-                    open_collector(config.env, arguments, config.chat, config.hardware)
-                ) as collector:
+                collector = open_collector(config.env, arguments, config.chat, config.hardware)
+                with closing(collector):
                     check_data(collector.env)

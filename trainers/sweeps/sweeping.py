@@ -61,12 +61,12 @@ def sweep(
         if not quiet:
             print(visible(text), flush=True)
 
+    say(f"Runs to do: {len(due)} of {len(plan.jobs)}")
+    if dry_run:
+        for name in result.due:
+            say(f"  {name}")
+        return result
     with ExitStack() as stack:
-        say(f"Runs to do: {len(due)} of {len(plan.jobs)}")
-        if dry_run:
-            for name in result.due:
-                say(f"  {name}")
-            return result
         launch = stack.enter_context(launcher(due, slots, ray, quiet))
         stack.enter_context(locked(folder.path / LOCK_FILE, f"running the sweep in {folder.path}"))
         folder.write(plan.contents)
