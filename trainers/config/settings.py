@@ -211,6 +211,8 @@ class ScratchSettings(Section):
     vision_layers: CountOrZero = 2
     """The vision tower's layers. An audio tower has the same layers and width."""
     vision_width: Annotated[int, Field(ge=32, multiple_of=32)] = 64
+    find_keywords: bool = False
+    """Keep words that vary between episodes out of longer tokens, if no keywords or commands are listed."""
 
 
 @dataclass
