@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from math import isclose
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -144,8 +143,11 @@ def _show_notes(display: Display, results: Sequence[Result]) -> None:
     rows = [row for result in results for row in result["episodes"]]
     whole = figures(rows, 1)
     steps, invalid, cut = (sum(row[key] for row in rows) for key in ("steps", "invalid_steps", "cut_replies"))
-    if not isclose(whole["mean_return"], whole["success_rate"]):
-        display.say(f"Mean return: {whole['mean_return']:.3f}")
+    for rule in dict.fromkeys(filter(None, (result.get("success_rule") for result in results))):
+        display.say(rule)
+    display.say(f"Mean return: {whole['mean_return']:.3f}")
+    for name, mean in whole["metrics"].items():
+        display.say(f"Mean {one_line(name)}: {mean:.4g}")
     if whole["prompt_tokens"] is not None and whole["reply_tokens"] is not None:
         display.say(f"Tokens: {whole['prompt_tokens']:,} in prompts, {whole['reply_tokens']:,} in replies")
     if full := sum(row["ending"] == "context_full" for row in rows):

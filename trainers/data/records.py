@@ -15,6 +15,8 @@ StopReason = Literal["end", "stop_string", "length"]
 Ending = Literal["terminated", "max_steps", "invalid_streak", "context_full", "error"]
 Author = Literal["policy", "demonstrator", "noise"]
 
+NUMBER_PREFIX = "env/"  # of an environment's own numbers, among a run's metrics
+
 
 @dataclass(frozen=True)
 class Task:
@@ -103,6 +105,8 @@ class Trajectory:
     reward_parts: dict[str, float] = field(default_factory=dict)  # unweighted, where the reward has parts
     instruction: str = ""  # the task in words
     last_observation: str = ""  # what followed the last step
+    success_inferred: bool = False  # from the return, as the environment did not say
+    metrics: dict[str, float] = field(default_factory=dict)  # the last value of each number in `info`
 
     @property
     def reward(self) -> float:

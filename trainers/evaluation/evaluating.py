@@ -13,7 +13,7 @@ from trainers.config.eval_config import EvalConfig, check_eval, with_stored_limi
 from trainers.data.records import Group, Task
 from trainers.evaluation.agent_loading import LoadedAgent, open_agent
 from trainers.evaluation.progress import Destination, Progress, kept_progress
-from trainers.evaluation.scores import episode_row, figures
+from trainers.evaluation.scores import episode_row, figures, success_rule, with_one_success_rule
 from trainers.rollout.collector import OnRound, open_collector
 from trainers.rollout.environments import check_data, data_hash, with_split
 from trainers.rollout.tasks import evaluation_tasks
@@ -109,7 +109,10 @@ def _result(rows: list[Episode], setup: dict[str, Any], seconds: float) -> dict[
     if all(row["error"] for row in rows):
         raise EnvError(f"All {len(rows)} episodes ended in an error. The first: {rows[0]['error']}")
     refuse_if_no_prompt_fits(rows)
+    rows = with_one_success_rule(rows)
     summary = figures(rows, setup["repeats"])
+    inferred = any(row.get("success_inferred") and not row["error"] for row in rows)
+    setup = {**setup, "success_rule": success_rule(setup["success_rule"], inferred) or None}
     return {"format": EVALUATION_FORMAT, **summary, "seconds": seconds, **setup, "episodes": rows}
 
 
@@ -128,6 +131,7 @@ def _setup(config: EvalConfig, env: Chat) -> dict[str, Any]:
         "max_steps": env.get_wrapper_attr("max_steps") if env.has_wrapper_attr("max_steps") else None,
         "data_hash": data_hash(env),
         "retrieval": env.get_wrapper_attr("retrieval")() if env.has_wrapper_attr("retrieval") else None,
+        "success_rule": env.metadata.get("success_rule"),
         "prompt": asdict(env.template),
         "grading": GRADING_VERSION,
         "versions": _versions(),

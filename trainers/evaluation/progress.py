@@ -27,7 +27,7 @@ PROGRESS_FORMAT = 1
 _NOT_RESUMABLE = "is not an evaluation that can be resumed. Add --overwrite in place of --resume."
 # These change how fast the episodes are played, and not what they are.
 _FREE_ON_RESUME = (
-    *("hardware", "device", "vllm", "concurrency", "versions", "grading"),
+    *("hardware", "device", "vllm", "concurrency", "versions", "grading", "success_rule"),
     *("env_args.timeout", "env_args.retries"),
     *("endpoint.key_variable", "endpoint.timeout", "endpoint.retries"),
 )

@@ -1,13 +1,14 @@
 """An evaluation's episodes as rows, and the figures that follow from them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import comb
 from statistics import fmean
 from typing import Any
 
 from trainers.data.records import RemoteStep, Step, Trajectory
 from trainers.evaluation.intervals import wilson_interval
+from trainers.rollout.contract import SUCCESS_RULE
 from trainers.storage.evaluation_files import Episode, outcomes_by_task
 
 
@@ -29,8 +30,29 @@ def episode_row(played: Trajectory) -> Episode:
         "error": played.error,
         "grader_timed_out": played.grader_timed_out,
         "replies": [step.reply for step in played.steps],
+        **({"success_inferred": True} if played.success_inferred else {}),
+        **({"metrics": played.metrics} if played.metrics else {}),
         **_endpoint_fields([step for step in played.steps if isinstance(step, RemoteStep)]),
     }
+
+
+def with_one_success_rule(rows: list[Episode]) -> list[Episode]:
+    """An environment that reports its wins means a loss where it says nothing, whatever the return."""
+    if not any(row["success"] and not row.get("success_inferred") for row in rows):
+        return rows
+    loss = {"success": False, "success_inferred": False}
+    return [row | loss if row.get("success_inferred") and not row["error"] else row for row in rows]
+
+
+def success_rule(declared: str | None, inferred: bool) -> str:
+    """What counted as a success, in words, or "" if it goes without saying."""
+    return " ".join(filter(None, (declared, inferred and SUCCESS_RULE)))
+
+
+def mean_metrics(episodes: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """The mean of each of the environment's own numbers, over the episodes that have it."""
+    names = sorted({name for metrics in episodes for name in metrics})
+    return {name: fmean(metrics[name] for metrics in episodes if name in metrics) for name in names}
 
 
 def figures(rows: Sequence[Episode], repeats: int) -> dict[str, Any]:
@@ -60,6 +82,7 @@ def summarise(rows: Sequence[Episode], repeats: int) -> dict[str, Any]:
         "success_rate": len(won) / len(scored),
         "ci95": wilson_interval(len(won), len(scored)),
         "mean_return": fmean(map(_return_of, scored)),
+        "metrics": mean_metrics([row.get("metrics", {}) for row in scored]),
         "pass_at_k": _pass_rates(scored, repeats),
         "mean_steps": fmean(row["steps"] for row in scored),
         "mean_steps_to_success": fmean(row["steps"] for row in won) if won else None,

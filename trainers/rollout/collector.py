@@ -1,9 +1,12 @@
 """The one rollout loop, for every algorithm, environment and evaluation."""
 
 import random
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Protocol
 
 import gymnasium as gym
@@ -12,10 +15,12 @@ from agentgym.errors import EnvError
 from trainers.config.settings import ChatSettings, HardwareSettings, RolloutSettings
 from trainers.data.records import Group, Step, Task, Trajectory
 from trainers.modeling.encoding import Context, Encoder
+from trainers.rollout.contract import own_metrics
 from trainers.rollout.env_process import EnvProcesses
 from trainers.rollout.environments import make_env
 from wrappers import BlankImages, Chat, InvalidActionPenalty, InvalidStreakLimit, RevisitPenalty
 from wrappers.messages import Message, media_parts
+from wrappers.tool_messages import since_last_reply
 
 # Once one slow environment has answered, the others get this long to join its batch.
 _LINGER_SECONDS = 0.02
@@ -40,7 +45,7 @@ class Episode:
         """The next reply's context. To fit in `room` tokens, its oldest images and clips are dropped."""
         steps = self.trajectory.steps
         if self.chat.append_only and steps:
-            return encoder.extend(steps[-1], self.messages[-1])
+            return encoder.extend(steps[-1], *since_last_reply(self.messages))
         *earlier, last = self.messages
         hint, present = self.trajectory.task.hint, len(media_parts(self.chat.observation, self.chat.sound))
         while True:
@@ -90,6 +95,7 @@ def make_chat(
         history=settings.history,
         reasoning=settings.reasoning,
         sound=settings.sound,
+        reply_format=settings.reply_format,
     )
 
 
@@ -104,7 +110,8 @@ class Collector:
         self._make = make
         self._live_episodes = live_episodes
         self.env = make()  # for reading metadata and task ids; it plays no episode
-        self._idle: list[Chat] = []
+        self._idle_by_thread: defaultdict[int, list[Chat]] = defaultdict(list)
+        self._reports_wins = False
         # Threads would only slow an environment whose steps take microseconds.
         self._threads = None if self.env.metadata.get("instant") else ThreadPoolExecutor(live_episodes)
 
@@ -128,6 +135,12 @@ class Collector:
             on_end(episode.trajectory)
 
         self._play(agent, opened, len(tasks) * group_size, _reset, retire, on_round)
+        played = [rollout for group in groups for rollout in group.trajectories]
+        # An environment that reports its wins means a loss where it says nothing.
+        self._reports_wins |= any(rollout.success and not rollout.success_inferred for rollout in played)
+        for rollout in played:
+            if self._reports_wins and rollout.success_inferred:
+                rollout.success = rollout.success_inferred = False
         return groups
 
     def play_on(self, agent: Agent, episodes: Iterator[Episode], total: int, on_round: OnRound) -> None:
@@ -187,9 +200,14 @@ class Collector:
     def close(self) -> None:
         if self._threads:
             self._threads.shutdown(wait=False, cancel_futures=True)
-        for env in (self.env, *self._idle):
+        for env in chain([self.env], *self._idle_by_thread.values()):
             env.close()
-        self._idle.clear()
+        self._idle_by_thread.clear()
+
+    @property
+    def _idle(self) -> list[Chat]:
+        """Environments to use again. An instant one runs on the thread that made it, and on no other."""
+        return self._idle_by_thread[0 if self._threads else threading.get_ident()]
 
     def _open(self, member: int, trajectory: Trajectory) -> Episode:
         task = trajectory.task
@@ -243,12 +261,15 @@ def _reset(episode: Episode) -> None:
     episode.messages, info = episode.chat.reset(seed=task.seed, options={"task_id": task.task_id})
     episode.state_key = str(info.get("state_key", ""))
     episode.trajectory.category = str(info.get("category", ""))
+    episode.trajectory.metrics = own_metrics(info)
     episode.trajectory.instruction = episode.chat.observation["task"]
 
 
 def _take_step(episode: Episode, step: Step, encoder: Encoder | None) -> None:
     trajectory = episode.trajectory
     step.observation, step.state_key = episode.chat.observation["text"], episode.state_key
+    if encoder and episode.chat.metadata.get("reads_ids"):
+        episode.chat.get_wrapper_attr("note_sample")(step.ids, step.version)
     episode.messages, reward, terminated, truncated, info = episode.chat.step(step.reply)
     episode.state_key = str(info.get("state_key", ""))
     step.reward, step.valid, step.action = float(reward), bool(info.get("valid", True)), info["action"]
@@ -259,6 +280,8 @@ def _take_step(episode: Episode, step: Step, encoder: Encoder | None) -> None:
     trajectory.steps.append(step)
     trajectory.last_observation = episode.chat.observation["text"]
     trajectory.success = bool(info.get("success", False))
+    trajectory.success_inferred = bool(info.get("success_inferred", False))
+    trajectory.metrics = trajectory.metrics | own_metrics(info)  # a new dict, as branches share the old one
     trajectory.answer = str(info.get("answer", ""))
     trajectory.grader_timed_out = bool(info.get("timed_out", False))
     if terminated:

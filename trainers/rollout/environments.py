@@ -2,33 +2,66 @@
 
 import inspect
 import logging
+import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import gymnasium as gym
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from agentgym.common.imports import import_object
 from agentgym.errors import InputError, unknown
-from trainers.common.imports import import_object
 from trainers.common.terminal import visible
+from trainers.rollout.contract import ROLES, Contract, ContractError, accepts, layers
+from trainers.rollout.env_thread import EnvThread, OwnThread, is_thread_error
 
 log = logging.getLogger(__name__)
 
 Role = Literal["train", "validation", "test"]
 
+# A factory may take any name that it does not know for "train", so no third name is tried.
+_ASSUMED_SPLITS = {"train": "train", "validation": "test", "test": "test"}
 
-def make_env(name: str, args: dict[str, Any]) -> gym.Env[Any, Any]:
-    """Make a registered id, or call the factory at the import path `module:name`."""
+_not_instant: set[str] = set()  # the names whose last environment was not instant
+
+
+def make_env(name: str, args: dict[str, Any], own_thread: bool = True) -> gym.Env[Any, Any]:
+    """Make a registered id, or call the factory at `module:name` or `path/to/file.py:name`.
+
+    A user's environment is given the full contract. With `own_thread` it also gets a thread, unless it is
+    instant.
+    """
     factory = env_factory(name)
-    _check_arguments(name, factory, args)
-    env = factory(**args) if ":" in name else gym.make(name, disable_env_checker=True, **args)
-    space = env.observation_space
-    if not (isinstance(space, gym.spaces.Dict) and {"task", "text"} <= set(space)):
-        raise InputError(
-            f"{name} has no `task` and `text` in its observations. "
-            "Wrap it in wrappers.TextAdapter (see docs/wrappers.md)."
-        )
-    return env
+    if is_built_in(factory):
+        _check_arguments(name, factory, args)
+        return _call(name, factory, args)
+    make = partial(_make_with_contract, name, factory, args)
+    if not own_thread:
+        return make()
+    # Only an instance can say whether it is instant. Each is taken to be like the last, or is made again.
+    if name not in _not_instant:
+        env = make()
+        if env.metadata.get("instant"):
+            return env
+        env.close()
+        _not_instant.add(name)
+    thread = EnvThread()
+    try:
+        threaded = OwnThread(thread.run(make), thread)
+    except Exception as error:
+        if not is_thread_error(error):
+            raise
+        return OwnThread(make(), thread)  # such as one that sets a signal handler as it starts
+    if not threaded.metadata.get("instant"):
+        return threaded
+    threaded.close()
+    _not_instant.discard(name)
+    return make()
+
+
+def is_built_in(factory: Any) -> bool:
+    return str(getattr(factory, "__module__", "")).startswith("agentgym.")
 
 
 def with_split(name: str, args: dict[str, Any], role: Role) -> dict[str, Any]:
@@ -36,11 +69,12 @@ def with_split(name: str, args: dict[str, Any], role: Role) -> dict[str, Any]:
     if "split" in args:
         return args
     factory = env_factory(name)
-    splits = getattr(factory, "metadata", {}).get("splits")
+    splits = _class_metadata(factory).get("splits")
     if hasattr(factory, "known_splits"):
         splits = factory.known_splits(**args)
     if splits is None:
-        with make_env(name, args) as env:
+        needs_one = _needs_split(name, factory)
+        with make_env(name, {**args, "split": "train"} if needs_one else args, own_thread=False) as env:
             splits = env.metadata.get("splits", {})
     if splits and role == "train" and role not in splits:
         held_out = next(iter(splits.values()))
@@ -70,19 +104,110 @@ def check_data(env: gym.Env[Any, Any], say: Callable[[str], None] = log.warning)
 
 def env_factory(name: str) -> Any:
     """The class or function behind a registered id or an import path."""
-    if ":" in name:
+    spec = _spec(name)
+    if spec is None:
         return import_object(name)
-    if name not in gym.registry:
-        ours = [known for known in gym.registry if known.startswith("agentgym/")]
-        raise unknown("environment", name, ours)
-    entry_point = gym.registry[name].entry_point
-    return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+    return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+
+
+def _spec(name: str) -> EnvSpec | None:
+    """The registration of an id, or of Gymnasium's `module:Id-v0`. None for the path of a factory."""
+    module, _, env_id = name.rpartition(":")
+    if module and (env_id.isidentifier() or not re.search(r"[-/]", env_id)):
+        return None
+    if module:
+        import_object(f"{module}:__name__")  # importing it registers the id
+    if env_id not in gym.registry:
+        known = [known for known in gym.registry if module or known.startswith("agentgym/")]
+        raise unknown("environment", env_id, known)
+    return gym.registry[env_id]
+
+
+def _call(name: str, factory: Any, args: dict[str, Any]) -> Any:
+    spec = _spec(name)
+    return gym.make(spec.id, disable_env_checker=True, **args) if spec else factory(**args)
+
+
+def _make_with_contract(name: str, factory: Any, args: dict[str, Any]) -> Contract:
+    if not callable(factory):
+        raise ContractError(f"{name} must be a class or a function that makes a new environment.")
+    given, fixed = dict(args), _fixed_split(name, factory)
+    max_steps = None if accepts(factory, "max_steps") else given.pop("max_steps", None)
+    if not accepts(factory, "split"):  # it may still choose among the seeds
+        given.pop("split", None)
+    try:
+        env = _made(name, factory, given)
+    except TypeError as error:  # **kwargs led to a class without one
+        if "split" not in given or "unexpected keyword argument 'split'" not in str(error):
+            raise
+        del given["split"]
+        env = _made(name, factory, given)
+    splits = _ASSUMED_SPLITS if _takes_split(factory, env) else None
+    split = args.get("split", fixed)
+    contract = Contract(env, split, splits if fixed is None else dict.fromkeys(ROLES, fixed), max_steps)
+    if "split" in args and "split" not in given and split not in contract.metadata.get("splits", {}).values():
+        env.close()
+        if contract.seeds_are_tasks:
+            raise unknown("split", split, ROLES)
+        raise InputError(f"{name} has no splits. Give it a `split` parameter, or leave that argument out.")
+    return contract
+
+
+def _made(name: str, factory: Any, args: dict[str, Any]) -> gym.Env[Any, Any]:
+    _check_arguments(name, factory, args)
+    try:
+        env = _call(name, factory, args)
+    except (ValueError, LookupError, AssertionError, FileNotFoundError) as error:
+        if args.get("split") not in ROLES or _declares_splits(factory) or is_thread_error(error):
+            raise
+        if isinstance(error, InputError) and "split" not in str(error):
+            raise
+        raise ContractError(
+            f"{name} failed with split={args['split']!r}: {error!r}. If its splits have other names, declare "
+            'them in the environment: metadata = {"splits": {"train": "...", "validation": "...", '
+            '"test": "..."}}. Or name one: --env-arg split=NAME.'
+        ) from error
+    if not isinstance(env, gym.Env):
+        raise ContractError(f"{name} must give a subclass of gymnasium.Env, not {type(env).__name__}.")
+    return env
+
+
+def _declares_splits(factory: Any) -> bool:
+    return hasattr(factory, "known_splits") or "splits" in _class_metadata(factory)
+
+
+def _class_metadata(factory: Any) -> dict[str, Any]:
+    metadata = getattr(factory, "metadata", None)
+    return metadata if isinstance(metadata, dict) else {}  # a wrapper's is a property
+
+
+def _takes_split(factory: Any, env: gym.Env[Any, Any]) -> bool:
+    """Whether the factory has a `split` parameter, or **kwargs that lead to one or are searched for one."""
+    constructors = (vars(base).get("__init__") for layer in layers(env) for base in type(layer).__mro__)
+    return accepts(factory, "split") and any(
+        "split" in inspect.signature(function).parameters
+        or "split" in getattr(getattr(function, "__code__", None), "co_consts", ())
+        for function in (factory, *filter(None, constructors))
+    )
+
+
+def _fixed_split(name: str, factory: Any) -> Any:
+    """The split that a registration or a partial has chosen, if any."""
+    spec = _spec(name)
+    return {**getattr(factory, "keywords", {}), **(spec.kwargs if spec else {})}.get("split")
+
+
+def _needs_split(name: str, factory: Any) -> bool:
+    parameter = inspect.signature(factory).parameters.get("split") if callable(factory) else None
+    return parameter is not None and parameter.default is parameter.empty and not _fixed_split(name, factory)
 
 
 def _check_arguments(name: str, factory: Callable[..., Any], args: dict[str, Any]) -> None:
-    parameters = inspect.signature(factory).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return
+    parameters, spec = inspect.signature(factory).parameters, _spec(name)
     for key in args:
-        if key not in parameters:
+        if not accepts(factory, key):
             raise unknown(f"argument of {name}:", key, parameters)
+    try:
+        inspect.signature(factory).bind(**{**(spec.kwargs if spec else {}), **args})
+    except TypeError as error:
+        raise InputError(f"{name} is {error}. Give it with --env-arg KEY=VALUE.") from None

@@ -209,7 +209,7 @@ def numbered_files(folder: Path, suffix: str = "") -> dict[int, Path]:
 
 def describes_episodes(metric: str) -> bool:
     """Whether the metric is about the episodes, which in supervised training a demonstrator plays."""
-    return metric.startswith("reward") or metric in _EPISODE_METRICS
+    return metric.startswith(("reward", "env/")) or metric in _EPISODE_METRICS
 
 
 class StageFolder(RunFolder):

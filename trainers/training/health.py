@@ -8,7 +8,7 @@ from typing import Any
 from trainers.common.errors import TrainingStopped
 from trainers.data.records import Group, steps_of
 from trainers.evaluation.evaluating import refuse_if_no_prompt_fits
-from trainers.evaluation.scores import episode_row
+from trainers.evaluation.scores import episode_row, mean_metrics
 from trainers.training.advice import Advisor
 
 _SKIPPED_UPDATES_BEFORE_STOP = 10
@@ -72,4 +72,5 @@ def rollout_metrics(groups: list[Group], max_error_rate: float) -> dict[str, flo
         "context_full": sum(rollout.ending == "context_full" for rollout in scored),
         "errors": len(errors),
         "grader_timeouts": sum(rollout.grader_timed_out for rollout in scored),
+        **mean_metrics([rollout.metrics for rollout in unaided]),
     }

@@ -74,7 +74,8 @@ def test_a_failed_evaluation_keeps_the_updates_before_it(settings, tmp_path):
     assert saved(tmp_path / "run") == [3]
 
 
-def test_a_health_check_saves_finite_weights(settings, tmp_path):
+def test_a_health_check_saves_finite_weights(settings, tmp_path, monkeypatch):
+    monkeypatch.setattr("trainers.rollout.contract._reward", float)  # which would refuse it first
     with pytest.raises(TrainingStopped, match="10 updates in a row"):
         train(small_config("grpo", settings, {"updates": 14, "env_args": {"reward": "nan"}}), tmp_path)
     assert saved(tmp_path) == [10]

@@ -187,7 +187,8 @@ def test_flat_groups_bring_advice(tmp_path, capsys):
     assert "cold start" in capsys.readouterr().out
 
 
-def test_nan_rewards_change_no_weight(tmp_path, capsys):
+def test_nan_rewards_change_no_weight(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("trainers.rollout.contract._reward", float)  # which would refuse it first
     run(tmp_path, env_args={"reward": "nan"})
     assert [(row["loss"], row["skipped_steps"]) for row in metrics_of(tmp_path)] == [(None, 1)] * 3
     start, end = (

@@ -1,0 +1,332 @@
+"""The wrapper that gives a user's environment the full contract of docs/environments.md."""
+
+import inspect
+import math
+import numbers
+import re
+import reprlib
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from agentgym.common.episodic import state_key
+from agentgym.common.splits import SPLIT_ROLES
+from agentgym.common.tasks import chosen_task, listed_ids, task_number, whole_number
+from agentgym.errors import InputError
+from agentgym.spaces import UnicodeText
+from trainers.data.records import NUMBER_PREFIX
+from trainers.rollout.env_thread import is_thread_error, needs_main_thread
+from wrappers import InvalidActionPenalty, InvalidStreakLimit, RevisitPenalty
+
+ROLES = ("train", "validation", "test")
+STEP_CAP = 1000
+SUCCESS_RULE = (
+    'The environment gives no info["success"], so an episode is a success if it terminates with a positive '
+    "total reward."
+)
+_FRESH_TASKS = 2**29  # keeps task seeds under 2**31, which some environments need
+_LARGEST_METRIC = 1e38  # TensorBoard stores float32
+_ADAPT = "wrappers.TextAdapter describes other environments in words (see docs/wrappers.md)."
+_RESET_SHAPE = "reset must return (observation, info), where info is a dict"
+_STEP_SHAPE = "step must return (observation, reward, terminated, truncated, info), where info is a dict"
+_WRAPPER_KEYS = {"penalty": (InvalidActionPenalty, RevisitPenalty), "stuck": (InvalidStreakLimit,)}
+_CONTRACT_KEYS = {
+    *("task_id", "category", "success", "is_success", "success_inferred", "step", "state_key", "valid"),
+    *("reason", "answer", "timed_out", "action", "spans", "penalty", "invalid_streak", "stuck"),
+}
+
+
+class ContractError(InputError):
+    """An environment breaks the contract. The message says what to change."""
+
+
+class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
+    """Fills in what an environment leaves out, and refuses what would give a wrong score.
+
+    Args:
+        env: The user's environment.
+        split: The split that it was made for.
+        splits: Its splits by role, for when it declares none.
+        max_steps: A step limit to impose.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        split: str | None = None,
+        splits: Mapping[str, str] | None = None,
+        max_steps: int | None = None,
+    ) -> None:
+        super().__init__(env)
+        self.seeds_are_tasks = not (env.has_wrapper_attr("task_ids") or env.metadata.get("endless"))
+        self._added: dict[str, Any] = {"endless": True} if self.seeds_are_tasks else {}
+        if "splits" not in env.metadata and (splits or self.seeds_are_tasks):
+            self._added["splits"] = dict(splits or zip(ROLES, ROLES, strict=True))
+        self.metadata = {**env.metadata, **self._added}
+        self._split = str(split or "train")
+        self._imposed_limit = None if max_steps is None else whole_number("max_steps", max_steps)
+        self._own_keys = [
+            key
+            for key, setters in _WRAPPER_KEYS.items()
+            if not any(isinstance(layer, setters) for layer in layers(env))
+        ]
+        self._fresh = np.random.default_rng()
+        self._maker = threading.get_ident()
+        self._task, self._task_id, self._category = "", "", ""
+        self._steps, self._return = 0, 0.0
+        self._reported: bool | None = None
+        self._check_reset()
+        self._describe_spaces()
+
+    @cached_property
+    def task_ids(self) -> Sequence[str]:
+        return listed_ids(self._split) if self.seeds_are_tasks else list(map(str, self._own_ids))
+
+    @property
+    def max_steps(self) -> Any:
+        """The step limit. The attribute is absent if none is known."""
+        limits = [
+            layer._max_episode_steps
+            for layer in layers(self.env)
+            if isinstance(layer, gym.wrappers.TimeLimit)
+        ]
+        return self._imposed_limit or min(limits, default=None) or self.env.get_wrapper_attr("max_steps")
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        asked = (options or {}).get("task_id")
+        if self.seeds_are_tasks:
+            asked, seed = self._seeded_task(seed, options)
+            options = None
+        elif asked is not None:
+            options = {**(options or {}), "task_id": self._own_id(asked)}
+        arguments = {"seed": seed, "options": options} if self._takes_options else {"seed": seed}
+        observation, info = _checked(_RESET_SHAPE, 2, partial(self.env.reset, **arguments))
+        told = None if self.seeds_are_tasks else info.get("task_id")
+        if None not in (asked, told) and str(told) != str(asked):
+            raise ContractError(
+                f'reset was asked for task {asked!r}, but info["task_id"] is {told!r}. '
+                'Start the task that options["task_id"] names.'
+            )
+        self._task_id = str(next((name for name in (asked, told) if name is not None), ""))
+        self._task, self._category = "", str(info.get("category", ""))
+        self._steps, self._return, self._reported = 0, 0.0, None
+        self.metadata |= {**self.env.metadata, **self._added}
+        observation = self._observation(observation)
+        return observation, self._info(observation, info, False)
+
+    def step(self, action: Any) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
+        observation, paid, terminated, truncated, info = _checked(
+            _STEP_SHAPE, 5, partial(self.env.step, action)
+        )
+        observation, reward = self._observation(observation), _reward(paid)
+        terminated, truncated = _truth("terminated", terminated), _truth("truncated", truncated)
+        self._steps += 1
+        self._return += reward + (0 if "penalty" in self._own_keys else info.get("penalty", 0))
+        self._reported = self._reported or None  # a False on the way says nothing about the end
+        for key in ("is_success", "success"):
+            if info.get(key) is not None:
+                self._reported = _truth(f'info["{key}"]', info[key])
+        inferred = self._reported is None
+        # Rounded, so that rewards which cancel out are not positive by a float's error.
+        success = terminated and round(self._return, 9) > 0 if inferred else bool(self._reported)
+        info = {"valid": True, **self._info(observation, info, success)}
+        if inferred:
+            info["success_inferred"] = True
+        return observation, reward, terminated, truncated or (not terminated and self._out_of_steps()), info
+
+    def close(self) -> None:
+        try:
+            self.env.close()
+        except Exception as error:  # under rollout.overlap, an instant environment outlives its thread
+            if threading.get_ident() == self._maker or not is_thread_error(error):
+                raise
+
+    @cached_property
+    def _own_ids(self) -> Sequence[Any]:
+        ids = self.env.get_wrapper_attr("task_ids")
+        if isinstance(ids, str) or not hasattr(ids, "__iter__"):
+            raise ContractError(f"task_ids must be a list of strings or integers, not {reprlib.repr(ids)}.")
+        if isinstance(ids, set | frozenset):  # their order differs between processes
+            return sorted(ids, key=str)
+        return ids if isinstance(ids, Sequence) else list(ids)
+
+    def _own_id(self, task_id: Any) -> Any:
+        """The id as the environment lists it, which need not be a string."""
+        ids = self._own_ids if self.env.has_wrapper_attr("task_ids") else ()
+        if not ids or type(ids[0]) is type(ids[-1]) is str:
+            return task_id
+        if isinstance(ids[0], numbers.Integral) and re.fullmatch(r"-?\d+", str(task_id)):
+            return int(task_id)
+        return next((own for own in ids if str(own) == str(task_id)), task_id)
+
+    def _seeded_task(self, seed: int | None, options: dict[str, Any] | None) -> tuple[str, int]:
+        """A task's id and seed. The seed's remainder by 3 is its split, so that splits share none."""
+        if seed is not None:
+            self._fresh = np.random.default_rng(seed)
+        task_id = chosen_task(options) or f"{self._split}/{self._fresh.integers(_FRESH_TASKS)}"
+        splits = self.metadata["splits"] or {}
+        roles = {**{splits.get(role): role for role in reversed(ROLES)}, **SPLIT_ROLES}
+        role = roles.get(self._split, "validation")
+        return task_id, len(ROLES) * task_number(task_id, self._split, splits.values()) + ROLES.index(role)
+
+    def _check_reset(self) -> None:
+        inner = self.env.unwrapped
+        if not accepts(inner.reset, "seed") and inner is self.env:
+            raise ContractError("reset takes no seed. Write it as reset(self, *, seed=None, options=None).")
+        self._takes_options = accepts(self.env.reset, "options")
+        if accepts(inner.reset, "options") and self._takes_options:
+            return
+        if not self.seeds_are_tasks and not all(accepts(e.reset, "options") for e in _listing(self.env)):
+            raise ContractError(
+                "The environment has task_ids, but its reset takes no options, so no task can be chosen. "
+                'Add options=None and start the task options["task_id"], or remove task_ids.'
+            )
+        if inner is not self.env and not accepts(inner.reset, "options"):  # a wrapper always passes them
+            inner.reset = partial(_without_options, inner.reset)  # type: ignore[method-assign]
+
+    def _describe_spaces(self) -> None:
+        space = getattr(self.env, "observation_space", None)
+        actions = getattr(self.env, "action_space", None)
+        spaces = dict(space.spaces) if isinstance(space, gym.spaces.Dict) else {}
+        if {"task", "text"} <= spaces.keys():
+            self.action_space = actions or UnicodeText()
+            return
+        if "text" in spaces or isinstance(space, gym.spaces.Text | UnicodeText):
+            self._added["plain_text"] = self.metadata["plain_text"] = True
+        else:  # only an observation can tell
+            listed = self.env.has_wrapper_attr("task_ids")
+            first = {"task_id": self.task_ids[0]} if listed and self.task_ids else None
+            self.reset(seed=0, options=first)
+        if takes_numbers(actions):
+            raise ContractError(f"Actions must be text, but action_space is {actions}. {_ADAPT}")
+        self.observation_space = gym.spaces.Dict({**spaces, "task": UnicodeText(), "text": UnicodeText()})
+        self.action_space = UnicodeText()
+
+    def _observation(self, given: Any) -> dict[str, Any]:
+        observation = {"text": given} if isinstance(given, str) else given
+        if not (isinstance(observation, Mapping) and isinstance(observation.get("text"), str)):
+            raise ContractError(
+                "An observation must be a string, or a dict with a string as `text`, "
+                f"not {reprlib.repr(given)}. {_ADAPT}"
+            )
+        if "task" not in observation and not self._steps and not self._task:
+            self._added["plain_text"] = self.metadata["plain_text"] = True
+        self._task = str(observation.get("task", self._task or observation["text"]))
+        return {**observation, "task": self._task}
+
+    def _info(self, observation: dict[str, Any], given: Mapping[str, Any], success: bool) -> dict[str, Any]:
+        info = {"category": self._category, "step": self._steps, **given}
+        for key in info.keys() & self._own_keys:  # these would be taken for a wrapper's
+            info[NUMBER_PREFIX + key] = info.pop(key)
+        if "plain_text" in self._added and observation.keys() <= {"task", "text", "admissible"}:
+            seen = self._task, observation["text"], *observation.get("admissible", ())
+            info.setdefault("state_key", state_key(*seen))
+        return {**info, "task_id": self._task_id, "success": success}
+
+    def _out_of_steps(self) -> bool:
+        if self._imposed_limit:
+            return self._steps >= self._imposed_limit
+        if self._steps < STEP_CAP:
+            return False
+        declared = getattr(self, "max_steps", None)
+        if isinstance(declared, numbers.Real) and self._steps < float(declared) < math.inf:
+            return False
+        warnings.warn(
+            f"An episode had not ended after {self._steps} steps, so it was truncated. "
+            "Set a limit with --env-arg max_steps=N, or in the environment.",
+            stacklevel=1,
+        )
+        return True
+
+
+def own_metrics(info: Mapping[str, Any]) -> dict[str, float]:
+    """The finite numbers and truth values in `info` that are no part of the contract, as `env/NAME`."""
+    found = {key: _scalar(value) for key, value in info.items() if key not in _CONTRACT_KEYS}
+    return {
+        NUMBER_PREFIX + str(key).removeprefix(NUMBER_PREFIX): float(value)
+        for key, value in found.items()
+        if isinstance(value, numbers.Real) and abs(value) < _LARGEST_METRIC
+    }
+
+
+def layers(env: gym.Env[Any, Any]) -> Iterator[gym.Env[Any, Any]]:
+    """The environment's wrappers from the outside in, and then the environment itself."""
+    yield env
+    if isinstance(env, gym.Wrapper):
+        yield from layers(env.env)
+
+
+def accepts(function: Callable[..., Any], name: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    return name in parameters or any(value.kind is value.VAR_KEYWORD for value in parameters.values())
+
+
+def takes_numbers(actions: Any) -> bool:
+    """Whether an action space is numeric. `Discrete(1)` is a common placeholder."""
+    numeric = gym.spaces.Discrete | gym.spaces.Box | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary
+    return isinstance(actions, numeric) and actions != gym.spaces.Discrete(1)
+
+
+def _listing(env: gym.Env[Any, Any]) -> list[gym.Env[Any, Any]]:
+    """The layers that a task id passes through, down to the one that lists it."""
+    return [layer for layer in layers(env) if layer.has_wrapper_attr("task_ids")]
+
+
+def _without_options(reset: Callable[..., Any], *, seed: int | None = None, options: Any = None) -> Any:
+    if not accepts(reset, "seed"):
+        raise ContractError("reset takes no seed. Write it as reset(self, *, seed=None, options=None).")
+    return reset(seed=seed)
+
+
+def _checked(shape: str, length: int, call: Callable[[], Any]) -> Any:
+    """What `reset` or `step` returns, if it has the right shape."""
+    old_gym = f"{shape}. Four values are the old Gym API: return `done` as terminated, then False."
+    try:
+        result = call()
+    except Exception as error:
+        if is_thread_error(error):
+            raise needs_main_thread(error) from error
+        if "unpack (expected 5, got 4)" in str(error):  # inside one of Gymnasium's wrappers
+            raise ContractError(old_gym) from error
+        raise
+    values = result if isinstance(result, tuple | list) else ()
+    if length == 5 and len(values) == 4:
+        raise ContractError(old_gym)
+    if len(values) != length or not isinstance(values[-1], Mapping):
+        raise ContractError(f"{shape}, even an empty one. It returned {reprlib.repr(result)}.")
+    return values
+
+
+def _reward(given: Any) -> float:
+    try:
+        reward = math.nan if isinstance(given, str | bytes) else float(_scalar(given))
+    except (TypeError, ValueError):
+        reward = math.nan
+    if not math.isfinite(reward):
+        raise ContractError(
+            f"The reward must be a finite number, not {reprlib.repr(given)}. "
+            "Return 0.0 for no reward, or raise agentgym.EnvError if the episode cannot be scored."
+        )
+    return reward
+
+
+def _scalar(value: Any) -> Any:
+    """A NumPy or torch scalar as a Python one."""
+    return value.item() if getattr(value, "shape", None) in ((), (1,)) else value
+
+
+def _truth(name: str, given: Any) -> bool:
+    value = _scalar(given)
+    if isinstance(value, numbers.Real) and value in (0, 1):
+        return bool(value)
+    # What `rows and rows == gold` or `re.match(...)` gives
+    if value is None or isinstance(value, re.Match) or (isinstance(value, str | list | tuple) and not value):
+        return bool(value)
+    raise ContractError(f"{name} must be True or False, not {reprlib.repr(given)}.")
