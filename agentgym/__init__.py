@@ -16,6 +16,7 @@ gymnasium.register("agentgym/ALFWorld-v0", entry_point="agentgym.alfworld.env:AL
 gymnasium.register("agentgym/Household-v0", entry_point="agentgym.household.env:HouseholdEnv")
 gymnasium.register("agentgym/SearchQA-v0", entry_point="agentgym.search.env:SearchQAEnv")
 gymnasium.register("agentgym/Math-v0", entry_point="agentgym.maths.env:MathEnv")
+gymnasium.register("agentgym/Prompts-v0", entry_point="agentgym.prompts.env:PromptsEnv")
 gymnasium.register("agentgym/VideoQA-v0", entry_point="agentgym.video.env:VideoQAEnv")
 gymnasium.register("agentgym/VoxelCraft-v0", entry_point="agentgym.voxelcraft.env:VoxelCraftEnv")
 gymnasium.register("agentgym/Minecraft-v0", entry_point="agentgym.minecraft.env:MinecraftEnv")

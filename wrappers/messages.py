@@ -12,7 +12,7 @@ Message = dict[str, Any]
 Part = dict[str, Any]
 SoundMode = Literal["keep", "mute", "drop"]
 
-_ROLES = ("system", "user", "assistant")
+_ROLES = ("system", "user", "assistant", "tool")
 _PART_TYPES = {"text": str, "image": np.ndarray, "video": tuple, "audio": np.ndarray}
 
 

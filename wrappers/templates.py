@@ -106,6 +106,19 @@ def load_template(template: Template | str | os.PathLike[str]) -> Template:
         raise InputError(f"{path}: {error}") from error
 
 
+@functools.lru_cache(maxsize=16)
+def for_reply_format(template: Template, reply_format: str) -> Template:
+    """`template` as it is used with `reply_format`, which is "" for the user's parser."""
+    if reply_format == "tagged":
+        return dataclasses.replace(template, reply_format="tagged")
+    if template.inline_turns:
+        raise InputError("This template keeps an episode in one assistant turn, so its replies are tagged.")
+    system = (
+        _INSTRUCTIONS.get(reply_format, _OPENING + "\n" + _HELP) if template == _DEFAULT else template.system
+    )
+    return dataclasses.replace(template, system=system, reply_format="bare")
+
+
 def _from_table(table: dict[str, Any]) -> Template:
     keys = ["format", *(field.name for field in dataclasses.fields(Template))]
     for key in table:
@@ -187,6 +200,23 @@ Observation: {{ text }}"""
     + _ADMISSIBLE,
     turn="Observation: {{ text }}" + _ADMISSIBLE,
 )
+
+_HELP = """
+{% if action_help %}
+
+{{ action_help }}
+{%- endif %}"""
+_OPENING = "You are an agent that completes a task step by step."
+_REACT_SYSTEM = """ At each step, write two lines and wait for the Observation:
+Thought: your reasoning
+Action: {% if action_tags %}{{ action_tags | join("[...] or ") }}[...]{% else %}one command{% endif %}
+"""
+# The default template for each reply format but tags, whose instructions would be wrong.
+_INSTRUCTIONS = {
+    "react": _OPENING + _REACT_SYSTEM + _HELP,
+    "tools": f"{_OPENING} Act by calling your tools.",
+    "bare": f"{_OPENING} At each step, reply with one command and nothing else.\n" + _HELP,
+}
 
 _COMPACT = Template(
     prompt="""\

@@ -20,6 +20,7 @@ from trainers.rollout.collector import make_chat
 from trainers.rollout.environments import data_hash
 from wrappers import Chat
 from wrappers.messages import Message
+from wrappers.tool_messages import in_words, since_last_reply
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def _replay(env: Chat, episode: StoredEpisode) -> tuple[str, list[list[Message]]
     for at, reply in enumerate(episode.replies):
         if ended or (episode.observations and env.observation["text"] != episode.observations[at]):
             return None
-        prompt = messages[-1:] if env.append_only and turns else messages
+        prompt = in_words(since_last_reply(messages) if env.append_only and turns else messages)
         messages, _, terminated, truncated, info = env.step(reply)
         weight, ended = int(info["valid"] and at not in episode.mistakes), terminated or truncated
         turns.append([*prompt, {"role": "assistant", "content": reply, "weight": weight}])

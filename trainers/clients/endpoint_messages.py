@@ -1,17 +1,52 @@
 """Chat messages in the form that OpenAI's protocol takes."""
 
+import json
 from base64 import b64encode
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from trainers.clients.endpoint_replies import Answer
 from trainers.data.inline_media import data_url, to_wav
 from trainers.data.media import to_png, unchanging_clip
-from wrappers.messages import Message, Part
+from wrappers.messages import Message, Part, message_text
+from wrappers.tool_messages import in_words
 
 
-def for_endpoint(messages: list[Message]) -> list[Message]:
-    """`messages` with their images, audio and video frames encoded inline."""
-    return [{"role": message["role"], "content": _content(message["content"])} for message in messages]
+def for_endpoint(messages: list[Message], answers: Mapping[int, Answer] | None = None) -> list[Message]:
+    """`messages` with their images, audio and video frames encoded inline.
+
+    `answers` has, by its place in `messages`, each reply whose tool calls go back as the server gave them.
+    The results of any other calls are sent as the user's words.
+    """
+    sent: list[Message] = []
+    call_ids: list[str] = []
+    media: list[Part] = []
+    for place, message in enumerate(messages):
+        role, content = message["role"], message["content"]
+        if answer := (answers or {}).get(place):
+            calls = [_sendable(call, f"call{place:03}{at:02}") for at, call in enumerate(answer.tool_calls)]
+            sent.append({"role": role, "content": answer.text, "tool_calls": calls})
+            call_ids, media = [call["id"] for call in calls], []
+        elif role == "tool" and call_ids:
+            sent.append({"role": role, "content": message_text(message), "tool_call_id": call_ids.pop(0)})
+            media += [] if isinstance(content, str) else [part for part in content if part["type"] != "text"]
+            if media and not call_ids:  # a result may hold only text
+                sent.append({"role": "user", "content": media})
+        else:
+            sent.append({"role": role, "content": content})
+    return [{**message, "content": _content(message["content"])} for message in in_words(sent)]
+
+
+def _sendable(call: dict[str, Any], spare_id: str) -> dict[str, Any]:
+    """Some servers give no id, or the arguments as an object, and accept neither back."""
+    arguments = call["function"].get("arguments") or {}
+    function = {
+        **call["function"],
+        "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments),
+    }
+    return {**call, "id": call.get("id") or spare_id, "type": "function", "function": function}
 
 
 def _content(content: str | list[Part]) -> str | list[Part]:

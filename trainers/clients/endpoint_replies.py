@@ -26,6 +26,7 @@ class Answer(NamedTuple):
     failure: str = ""  # why there is no text
     changes: tuple[str, ...] = ()  # how the request that was sent differs from the caller's
     prompt_cut: bool = False
+    tool_calls: tuple[dict[str, Any], ...] = ()  # as the server gave them, each with a `function`
 
 
 class _Part(BaseModel):
@@ -41,6 +42,7 @@ class _Message(BaseModel):
     reasoning: Any = None
     refusal: str | None = None
     tool_calls: Any = None
+    function_call: Any = None  # the older protocol's one call
 
 
 class _Choice(BaseModel):
@@ -75,16 +77,19 @@ def read_answer(body: str) -> Answer:
     shown = [] if withheld else [part for part in parts if part.type in ("text", "output_text")]
     text = "".join(part.text or "" for part in shown)
     refusal = message.refusal or "".join(part.refusal or "" for part in parts)
+    calls = () if withheld else _tool_calls(message)
     if text.strip():
         failure = ""
     elif refusal:
         failure = f"refusal: {refusal}"
     else:
-        failure = "tool_calls" if message.tool_calls else reason if reason not in ("", "stop") else "empty"
+        failure = "tool_calls" if calls else reason if reason not in ("", "stop") else "empty"
     usage = completion.usage if isinstance(completion.usage, dict) else {}
     counts = {name: count for name, count in usage.items() if type(count) is int}
     prompt_tokens, reply_tokens = counts.get("prompt_tokens"), counts.get("completion_tokens")
-    return Answer(text, cut_short, prompt_tokens, reply_tokens, _reasoning(message), failure)
+    return Answer(
+        text, cut_short, prompt_tokens, reply_tokens, _reasoning(message), failure, tool_calls=calls
+    )
 
 
 def read_error(body: str) -> str:
@@ -112,6 +117,13 @@ def _texts_in(value: Any, depth: int = 8) -> str:
 def _parts(content: str | list[_Part | str] | list[_Part] | None) -> list[_Part]:
     listed = content if isinstance(content, list) else [content or ""]
     return [_Part.model_construct(text=part) if isinstance(part, str) else part for part in listed]
+
+
+def _tool_calls(message: _Message) -> tuple[dict[str, Any], ...]:
+    calls = message.tool_calls or ([{"function": message.function_call}] if message.function_call else [])
+    if not (isinstance(calls, list) and all(isinstance(call, dict) for call in calls)):
+        raise Failure("the reply's tool_calls are not a list of objects")
+    return tuple(call if isinstance(call.get("function"), dict) else {"function": call} for call in calls)
 
 
 def _reasoning(message: _Message) -> str:

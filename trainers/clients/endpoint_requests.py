@@ -50,7 +50,7 @@ class ChatRequest:
         first, *rest = messages = self.messages
         if self._folds_system:
             messages = [_with_preface(rest[0], first["content"]), *rest[1:]]
-        return [{**message, "content": _content(message) or _EMPTY_TURN} for message in messages]
+        return [{**message, "content": _content(message) or _in_place_of(message)} for message in messages]
 
     def changes(self) -> tuple[str, ...]:
         """How what is sent differs from `messages` and `fields`."""
@@ -65,7 +65,7 @@ class ChatRequest:
                 changes.append(f"{name} was {json.dumps(sent[name])}")
         if self._folds_system:
             changes.append("the system message opened the first user message")
-        if not all(map(_content, self.messages)):
+        if not all(_content(message) or "tool_calls" in message for message in self.messages):
             changes.append(f"an empty turn was sent as {_EMPTY_TURN}")
         return tuple(changes)
 
@@ -122,6 +122,10 @@ def _content(message: Message) -> str | list[Part]:
     if isinstance(content, str):
         return content if content.strip() else ""
     return [part for part in content if part["type"] != "text" or part["text"].strip()]
+
+
+def _in_place_of(empty: Message) -> str | None:
+    return None if "tool_calls" in empty else _EMPTY_TURN
 
 
 def _with_preface(message: Message, preface: str) -> Message:

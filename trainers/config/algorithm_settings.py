@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Literal
 
 from tyro.conf import Suppress
 
+from agentgym.common.imports import import_object
 from agentgym.errors import InputError, unknown
-from trainers.common.imports import import_object
 from trainers.config.settings import Section
 
 Aggregation = Literal["trajectory", "step", "token", "constant"]

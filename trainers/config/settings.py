@@ -41,6 +41,8 @@ class ChatSettings(Section):
     """mute is an ablation: silence of the same length. drop is for a model that cannot hear."""
     max_invalid_streak: CountOrZero = 0
     """End an episode, in training or evaluation, after this many invalid steps in a row. 0 never does."""
+    reply_format: str = ""
+    """tagged, bare, react, tools, or your own parser as module:name. By default, the template's."""
 
 
 @dataclass

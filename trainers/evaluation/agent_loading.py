@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from agentgym.common.imports import import_object
 from agentgym.errors import require
-from trainers.common.imports import import_object
 from trainers.config.eval_config import EvalConfig
 from trainers.config.model_settings import model_location
 from trainers.rollout.agents import ModelAgent, ScriptedAgent, expert_command, random_command

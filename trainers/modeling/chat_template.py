@@ -1,5 +1,6 @@
 """What a model's chat template and tokenizer say about its conversations, found by rendering trial ones."""
 
+import json
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
+from agentgym.common.tool_calls import find_calls
 from agentgym.errors import InputError
 from trainers.data.records import Tokens
 from wrappers.reply_format import GEMMA, HARMONY, MISTRAL, THINK_TAGS, Marks, ReplyFormat
@@ -26,6 +28,14 @@ _SLOT = "\ue000"  # a private-use character that stands for a text
 _PAD = "\u2003"  # a rare space on both sides of it, which a template that trims takes away
 _BARRED_TAG = re.compile(r"<[|\uff5c].+[|\uff5c]>")
 _HARMONY_END = "<|return|>"
+_PROBE: dict[str, Any] = {
+    "type": "function",
+    "function": {
+        "name": "probe",
+        "description": "A trial tool.",
+        "parameters": {"type": "object", "properties": {"text": {"type": "string", "description": "Any."}}},
+    },
+}
 _PLAIN_TEMPLATE = (
     "{% for m in messages %}{{ m.role | capitalize }}:\n{{ m.content }}"
     "{% if m.role == 'assistant' %}{{ eos_token }}{% endif %}{{ '\\n\\n' }}{% endfor %}"
@@ -63,6 +73,7 @@ class ChatTemplate:
         if reasoning and self._padded_pieces((USER,))[-1].rstrip().endswith(THINK_TAGS.closing):
             self._switches["thinking"] = True  # DeepSeek-V3.1's name for it
         self.scaffold = lru_cache(64)(self._scaffold)
+        self.around_results = lru_cache(64)(self._around_results)
         self.start_ids: Tokens = () if tokenizer.chat_template else _start_ids(tokenizer)
         exchange = self.scaffold((USER, ASSISTANT, USER)).pieces
         *_, between_turns, self.before_reply = exchange
@@ -110,17 +121,41 @@ class ChatTemplate:
         starts = (index for index, token in self.structure.items() if text.lstrip().startswith(token))
         return max(starts, key=lambda index: len(self.structure[index]), default=None)
 
-    def _scaffold(self, turns: tuple[Turn, ...]) -> Scaffold:
-        pieces = self._padded_pieces(turns)
-        trims = [
-            (not before.endswith(_PAD), not after.startswith(_PAD)) for before, after in pairwise(pieces)
-        ]
-        return Scaffold([piece.strip(_PAD) for piece in pieces], trims)
+    def _scaffold(self, turns: tuple[Turn, ...], tools: str = "") -> Scaffold:
+        """`tools` is a JSON list of schemas, as the cache needs a text."""
+        return _from_padded(self._padded_pieces(turns, json.loads(tools) if tools else None))
 
-    def _padded_pieces(self, turns: tuple[Turn, ...]) -> list[str]:
+    def _around_results(self, count: int, stops: tuple[str, ...]) -> Scaffold | None:
+        """The template's text around `count` tool results, from the token in `stops` that ends the calls.
+
+        None if the template shows no tools, or writes calls in a way that `find_calls` cannot read.
+        """
+        text = _PAD + _SLOT + _PAD
+        function = {"name": "probe", "arguments": {"text": _SLOT}}
+        ids = [f"call{index:05}" for index in range(count)]  # Mistral wants nine letters or digits
+        results = [{"role": "tool", "name": "probe", "tool_call_id": id_, "content": text} for id_ in ids]
+        calls = [{"id": ids[0], "type": "function", "function": function}]
+        messages = [
+            {"role": "user", "content": text},
+            {"role": "assistant", "content": "", "tool_calls": calls},
+        ]
+        try:
+            rendered = self._apply([*messages, *results], True, [_PROBE])
+            _, before, after, *rest = rendered.split(_SLOT)
+        except (TemplateError, TypeError, ValueError):
+            return None
+        end = min((after.index(stop) for stop in stops if stop in after), default=None)
+        if len(rest) != count or end is None or _PROBE["function"]["description"] not in rendered:
+            return None
+        written = before.lstrip(_PAD).removeprefix(self.before_reply) + "x" + after[:end]
+        if [call[:2] for call in find_calls(written, ["probe"])] != [("probe", {"text": "x"})]:
+            return None
+        return _from_padded([after[end:], *rest])
+
+    def _padded_pieces(self, turns: tuple[Turn, ...], tools: Any = None) -> list[str]:
         roles = tuple(turn.role for turn in turns)
         try:
-            pieces = self._render(turns, True).split(_SLOT)
+            pieces = self._render(turns, True, tools).split(_SLOT)
             if len(pieces) == 1 + sum(turn.parts.count("text") for turn in turns):
                 return pieces
             failure = f"drops or repeats one of the messages {roles}."
@@ -129,11 +164,11 @@ class ChatTemplate:
         if roles[:2] != ("system", "user"):
             raise InputError(f"The model's chat template {failure}")
         # There is no system role, so that text opens the first user message.
-        plain, (opener, *rest) = self._padded_pieces((USER,))[0], self._padded_pieces(turns[1:])
+        plain, (opener, *rest) = self._padded_pieces((USER,), tools)[0], self._padded_pieces(turns[1:], tools)
         media = opener.strip(_PAD).removeprefix(plain.strip(_PAD)) if turns[1].parts[0] != "text" else ""
         return [plain if media else opener, f"{_PAD}\n\n{media}{_PAD}", *rest]
 
-    def _render(self, turns: Iterable[Turn], for_a_reply: bool) -> str:
+    def _render(self, turns: Iterable[Turn], for_a_reply: bool, tools: Any = None) -> str:
         text = _PAD + _SLOT + _PAD
 
         def content(turn: Turn) -> Any:
@@ -142,14 +177,25 @@ class ChatTemplate:
             ]
             return parts if self._takes_parts else text
 
+        return self._apply(
+            [{"role": turn.role, "content": content(turn)} for turn in turns], for_a_reply, tools
+        )
+
+    def _apply(self, messages: list[dict[str, Any]], for_a_reply: bool, tools: Any) -> str:
         rendered = self._tokenizer.apply_chat_template(
-            [{"role": turn.role, "content": content(turn)} for turn in turns],
+            messages,
+            tools=tools,
             chat_template=None if self._tokenizer.chat_template else _PLAIN_TEMPLATE,
             tokenize=False,
             add_generation_prompt=for_a_reply,
             **self._switches,
         )
         return str(rendered)
+
+
+def _from_padded(pieces: list[str]) -> Scaffold:
+    trims = [(not before.endswith(_PAD), not after.startswith(_PAD)) for before, after in pairwise(pieces)]
+    return Scaffold([piece.strip(_PAD) for piece in pieces], trims)
 
 
 def _start_ids(tokenizer: Any) -> Tokens:

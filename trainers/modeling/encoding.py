@@ -1,18 +1,20 @@
 """Between chat messages and token ids, by the model's own chat template."""
 
+import json
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from agentgym.errors import InputError
 from trainers.data.media import cannot_hear_error
 from trainers.data.records import Media, Span, Step, Tokens
-from trainers.modeling.chat_template import ASSISTANT, USER, ChatTemplate, Turn
+from trainers.modeling.chat_template import ASSISTANT, USER, ChatTemplate, Scaffold, Turn
 from wrappers.messages import Message, Part, message_text
 from wrappers.reply_format import HARMONY, THINK_TAGS
+from wrappers.tool_messages import in_words
 
 if TYPE_CHECKING:  # evaluating an endpoint needs no torch
     from trainers.modeling.multimodal.vision import Vision
@@ -62,16 +64,33 @@ class Encoder:
         self._before_reply = self._encode(template.before_reply, False)
         self._before_inline_reply = self._encode(self.format.opener, False)
 
+    @cached_property
+    def has_own_tool_calls(self) -> bool:
+        """Whether the chat template lays out tools and their results. If not, they are put in words."""
+        return self._template.around_results(1, self._stop_texts) is not None
+
+    @cached_property
+    def _stop_texts(self) -> tuple[str, ...]:
+        return tuple(self._tokenizer.decode([index]) for index in sorted(self.stop_ids))
+
     def prompt(self, messages: list[Message]) -> Context:
         """The context for these messages, up to where the reply begins."""
-        ids, media = self._fill((), messages)
+        tools = messages[0].get("tools")
+        if tools and self.has_own_tool_calls and all(message["role"] != "tool" for message in messages):
+            ids, media = self._fill((), messages, json.dumps(tools))
+        else:
+            ids, media = self._fill((), in_words(messages))
         return Context(self._template.start_ids + ids + self._before_reply, media)
 
-    def extend(self, previous: Step, message: Message) -> Context:
-        """The previous context and its sampled ids, untouched, followed by one more user message."""
+    def extend(self, previous: Step, message: Message, *more: Message) -> Context:
+        """The previous context and its sampled ids, untouched, then a user message or some tools' results."""
         if message.get("inline"):
             return self._extend_inline(previous, message)
-        turn, media = self._fill((USER, ASSISTANT), [message])
+        new = [message, *more]
+        are_results = all(one["role"] == "tool" and isinstance(one["content"], str) for one in new)
+        if are_results and (scaffold := self._template.around_results(len(new), self._stop_texts)):
+            return self._extend_with_results(previous, [result["content"] for result in new], scaffold)
+        turn, media = self._fill((USER, ASSISTANT), in_words(new))
         if previous.ids[-1] in self.stop_ids and self._template.closer in turn:
             turn = turn[turn.index(self._template.closer) + 1 :]
         return Context(previous.context + previous.ids + turn + self._before_reply, previous.media + media)
@@ -119,7 +138,26 @@ class Encoder:
         seen = self._encode(message_text(message), True) + self._before_inline_reply
         return Context(previous.context + self.unended(previous.ids) + seen, previous.media)
 
-    def _fill(self, before: tuple[Turn, ...], messages: list[Message]) -> Context:
+    def _extend_with_results(self, previous: Step, results: list[str], scaffold: Scaffold) -> Context:
+        *openers, ending = scaffold.pieces
+        texts = [scaffold.trimmed(at, result) for at, result in enumerate(results)]
+        if openers[0].endswith('"'):  # Llama's template writes a result as a JSON string
+            texts = [json.dumps(text, ensure_ascii=False)[1:-1] for text in texts]
+        before_reply = self._before_reply if ending.endswith(self._template.before_reply) else ()
+        ending = ending.removesuffix(self._template.before_reply)
+        turn = self._encode_pairs([*zip(openers, texts, strict=True), (ending, "")])
+        # It opens with the token that ends the calls, which the model has written unless it was cut short.
+        turn = turn[1:] if previous.ids[-1] in self.stop_ids else turn
+        return Context(previous.context + previous.ids + turn + before_reply, previous.media)
+
+    def _encode_pairs(self, pairs: list[tuple[str, str]]) -> Tokens:
+        """Pieces of the template, each followed by a message's text."""
+        if any(self._control_text.search(text) for _, text in pairs):
+            # An observation that spells a control token must stay text.
+            return sum((self._encode(opener, False) + self._encode(text, True) for opener, text in pairs), ())
+        return self._encode("".join(opener + text for opener, text in pairs), False)
+
+    def _fill(self, before: tuple[Turn, ...], messages: list[Message], tools: str = "") -> Context:
         """The tokens and media of `messages`, as the template writes them after the turns `before`."""
         turns, texts = list(before), []
         media: list[tuple[Media, ...]] = [()]  # those before each text, and after the last
@@ -134,18 +172,13 @@ class Encoder:
                     media[-1] += stretch
                     kinds += (medium.kind for medium in stretch)
             turns.append(Turn(message["role"], tuple(kinds)))
-        scaffold = self._template.scaffold(tuple(turns))
+        scaffold = self._template.scaffold(tuple(turns), tools)
         *openers, ending = scaffold.pieces[len(before) :]
         openers.append(ending.removesuffix(self._template.before_reply) if media[-1] else "")
         if self._vision:
             openers = list(map(self._vision.with_video_text, openers, media))
         texts = [scaffold.trimmed(at, text) for at, text in enumerate(texts, len(before))]
-        pairs = list(zip(openers, [*texts, ""], strict=True))
-        if any(self._control_text.search(text) for text in texts):
-            # An observation that spells a control token must stay text.
-            ids = sum((self._encode(opener, False) + self._encode(text, True) for opener, text in pairs), ())
-        else:
-            ids = self._encode("".join(opener + text for opener, text in pairs), False)
+        ids = self._encode_pairs(list(zip(openers, [*texts, ""], strict=True)))
         shown = sum(media, ())
         return Context(self._vision.expand(ids, shown) if self._vision else ids, shown)
 

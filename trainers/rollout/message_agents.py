@@ -1,6 +1,8 @@
 """Agents that take chat messages and give text: a model at an endpoint, and a Python function."""
 
+import copy
 import inspect
+import json
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -9,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from agentgym.common.tags import END_THINK, THINK
+from agentgym.common.tool_calls import find_calls, write_call
 from agentgym.errors import EnvError, InputError
 from trainers.clients.chat_endpoint import RequestFailed
 from trainers.clients.endpoint_messages import for_endpoint
@@ -18,9 +21,8 @@ from trainers.config.settings import EvalSettings, SamplingSettings
 from trainers.data.records import RemoteStep, Step
 from trainers.modeling.encoding import Encoder
 from trainers.rollout.collector import Episode, Move
-from wrappers import Chat, load_template
+from wrappers import load_template
 from wrappers.messages import copy_messages
-from wrappers.replies import parse_tagged
 
 _FAILURES_IN_A_ROW = 16  # this many consecutive failed requests, after their retries, stop the evaluation
 _WRONG_SETUP = (401, 403, 404, 405)
@@ -58,12 +60,13 @@ class EndpointAgent:
         self._opens_reasoning = False
         self._max_failures = max(_FAILURES_IN_A_ROW, 2 * concurrency)
         self._failures = 0
+        self._calls: dict[Episode, dict[int, Answer]] = {}  # the replies that had tool calls, by their place
 
     def act(self, episodes: Sequence[Episode]) -> list[Future[Move]]:
         return [_in_background(self._move, episode) for episode in episodes]
 
     def finish(self, episode: Episode) -> None:
-        pass
+        self._calls.pop(episode, None)
 
     def close(self) -> None:
         self._endpoint.close()
@@ -73,7 +76,9 @@ class EndpointAgent:
         fields: dict[str, Any] = {"max_tokens": sampling.max_new_tokens, "temperature": sampling.temperature}
         if not self._greedy:
             fields |= {"top_p": sampling.top_p, "seed": episode.rng.getrandbits(31)}
-        messages = for_endpoint(episode.messages)
+        if tools := episode.messages[0].get("tools"):
+            fields["tools"] = tools
+        messages = for_endpoint(episode.messages, self._calls.get(episode))
         try:
             answer = self._endpoint.complete(messages, fields, self._optional, self._min_tokens)
         except RequestFailed as failure:
@@ -82,7 +87,10 @@ class EndpointAgent:
         if not self._fits(answer):
             return None
         text = self._with_think_tag(answer)
-        reply = _cut_after_action(text, episode.chat)
+        if answer.tool_calls:
+            text = self._with_calls(text, answer, episode)
+        # Cut here, as a server's `stop` would also match inside the reasoning.
+        reply = episode.chat.cut_reply(text)
         if answer.cut_short and reply == text:
             self._endpoint.warn_once("a reply was cut short. If many are, raise --sampling.max-new-tokens.")
         return RemoteStep(
@@ -91,10 +99,22 @@ class EndpointAgent:
             prompt_tokens=answer.prompt_tokens,
             reply_tokens=answer.reply_tokens,
             reasoning=answer.reasoning,
-            failure=answer.failure,
+            failure="" if answer.tool_calls else answer.failure,
             changes=answer.changes + self._template_changes,
             prompt_cut=answer.prompt_cut,
         )
+
+    def _with_calls(self, text: str, answer: Answer, episode: Episode) -> str:
+        """The reply with its `tool_calls` written out, as a local model's would be."""
+        functions = (call["function"] for call in answer.tool_calls)
+        reply = text + "".join(write_call(one.get("name"), _arguments(one)) for one in functions)
+        calls = find_calls(reply)
+        if "tools" not in episode.messages[0]:
+            self._endpoint.warn_once("a reply has tool calls. To act on them: --chat.reply-format tools")
+        # A server would refuse to be sent back a call that is not well-formed.
+        elif episode.chat.append_only and [call.error for call in calls] == [""] * len(answer.tool_calls):
+            self._calls.setdefault(episode, {})[len(episode.messages)] = answer
+        return reply
 
     def _fits(self, answer: Answer) -> bool:
         """Only the server can count its tokens, so the limit that a local model has is applied afterwards."""
@@ -174,6 +194,7 @@ class FunctionAgent:
             "observation": dict(chat.observation),
             "rng": episode.rng,
             "format_reply": chat.format_reply,
+            "tools": copy.deepcopy(episode.messages[0].get("tools", [])),
         }
         try:
             signature = inspect.signature(function)
@@ -200,8 +221,10 @@ def _in_background(work: Callable[[Episode], Move], episode: Episode) -> Future[
     return future
 
 
-def _cut_after_action(reply: str, chat: Chat) -> str:
-    """Cut where a local sampler would stop. A server's `stop` would also match inside the reasoning."""
-    tags = tuple(stop.strip("</>") for stop in chat.stop_strings)
-    action = parse_tagged(reply, tags).action if tags else None
-    return reply[: reply.index(">", action[1]) + 1] if action else reply
+def _arguments(function: dict[str, Any]) -> object:
+    """A call's arguments, which servers give as a JSON text. One that is not JSON stays as it is."""
+    arguments = function.get("arguments") or {}
+    try:
+        return json.loads(arguments, strict=False) if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError):
+        return arguments

@@ -1,0 +1,1 @@
+"""Prompts-v0: the user's prompts, reward functions and tools."""
