@@ -2,21 +2,23 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 from agentgym.errors import InputError, unknown
-from agentgym.questions.fields.layouts import clip_question, clip_rows, is_unanswerable, question_from_fields
+from agentgym.questions.fields.layouts import clip_rows, is_unanswerable, question_from_fields
 from agentgym.questions.fields.options import TextOrPosition
 from agentgym.questions.fields.reading import Reading
 from agentgym.questions.fields.roles import Kind, Roles, with_inner_fields
-from agentgym.questions.passages import CarriedPassages
-from agentgym.questions.records import Passage, Question
+from agentgym.questions.passages import new_passages
+from agentgym.questions.records import Question
 from agentgym.questions.rows import has_more_rows, read_rows, row_error
 from agentgym.readers import limits
 from agentgym.readers.cells import text_of
+from agentgym.readers.streams import FileStamp
 
 # Large public sets have a few rows with no answer. More than this share is a fault of the file.
 _UNANSWERED_SHARE = 0.001
@@ -28,65 +30,58 @@ _NO_ANSWER = {
 
 
 @dataclass(frozen=True)
-class Contents:
-    questions: list[Question]
-    splits: list[str]  # each question's cell in the `split` column, if there is one
-    passages: tuple[Passage, ...]
-    unshown: tuple[str, ...]
-    warnings: tuple[str, ...]
+class Source:
+    files: tuple[FileStamp, ...]
+    kind: Kind
+    label: str  # a row with no id gets this and its position among the rows
+    chosen: Roles
+    set_name: str = ""  # stands in for a missing `data_source`
 
 
-def read_questions(paths: Sequence[Path], kind: Kind, label: str, source: str, chosen: Roles) -> Contents:
-    """Read the questions of these files. A row with no id gets `label` and its position among the rows."""
-    _check_roles(chosen, kind)
+@lru_cache(maxsize=8)
+def read_questions(source: Source) -> Reading:
+    _check_roles(source.chosen, source.kind)
     try:
-        contents = _read(paths, kind, label, source, chosen)
+        reading = _read(source, source.chosen)
     except TextOrPosition as error:
         # The other rows settle it, if all their answers fit one form and not the other.
         fitting = []
         for form in ("text", error.form):
             with suppress(InputError):
-                fitting.append(_read(paths, kind, label, source, replace(chosen, answer_form=form)))
+                fitting.append(_read(source, replace(source.chosen, answer_form=form)))
         if len(fitting) != 1:
             raise
-        contents = fitting[0]
-    for message in contents.warnings:
+        reading = fitting[0]
+    for message in reading.warnings(source.files[0].path):
         warnings.warn(message, stacklevel=2)
-    return contents
+    return reading
 
 
-def _read(paths: Sequence[Path], kind: Kind, label: str, source: str, chosen: Roles) -> Contents:
-    questions: list[Question] = []
-    splits: list[str] = []
-    passages: list[Passage] = []
-    unanswered: list[InputError] = []
-    carried, ids, position, size = CarriedPassages(), Counter[str](), 0, 0
-    reading, columns = Reading(chosen, paths[0].parent), set[str]()
+def _read(source: Source, chosen: Roles) -> Reading:
+    paths, kind = [file.path for file in source.files], source.kind
+    reading = Reading(kind, chosen, paths[0].parent, source.set_name)
+    seen_passages, ids, columns, size = set[bytes](), Counter[str](), set[str](), 0
     for path in paths:
-        _check_size(path, position)
+        _check_size(path, reading.rows)
         rows = read_rows(path, chosen.names)
         for number, fields in clip_rows(rows) if kind == "video" else rows:
-            position += 1
+            reading.rows += 1
             reading.place = f"{path}, row {number}"
+            fields = with_inner_fields(fields, chosen)
             if chosen.names:
-                fields = with_inner_fields(fields, chosen)
                 columns.update(fields)
                 _check_present((*chosen.question, *chosen.answer[:1]), columns, path)
             try:
-                if position > limits.QUESTIONS:
+                if reading.rows > limits.QUESTIONS:
                     raise InputError(f"a set may have at most {limits.QUESTIONS:,} questions.")
                 if size > limits.QUESTION_FILE_SIZE:
                     raise InputError(f"a set may hold at most {limits.QUESTION_FILE_SIZE:,} characters.")
-                for passage in carried.new_in(fields) if kind == "search" else ():
-                    passages.append(passage)
+                for passage in new_passages(fields, seen_passages) if kind == "search" else ():
+                    reading.passages.append(passage)
                     size += len(passage.text)
                 if is_unanswerable(fields):
                     continue
-                question = (
-                    clip_question(fields, f"{label}-{position}", path.parent, reading)
-                    if kind == "video"
-                    else question_from_fields(fields, kind, f"{label}-{position}", source, reading)
-                )
+                question = question_from_fields(fields, f"{source.label}-{reading.rows}", reading)
                 split = text_of(fields.get("split"), "split").strip().lower()
             except TextOrPosition as error:
                 raise TextOrPosition(str(row_error(path, number, error)), error.form) from None
@@ -95,21 +90,19 @@ def _read(paths: Sequence[Path], kind: Kind, label: str, source: str, chosen: Ro
             except RecursionError:
                 raise row_error(path, number, "its lists are nested too deeply.") from None
             if question.answers:
-                questions.append(_with_new_id(question, ids))
-                splits.append(split)
+                reading.questions.append(_with_new_id(question, ids))
+                reading.splits.append(split)
                 size += _size(question)
             else:
-                unanswered.append(row_error(path, number, _NO_ANSWER[kind]))
-                if len(unanswered) > limits.QUESTIONS * _UNANSWERED_SHARE:
-                    raise unanswered[0]
-    if len(unanswered) > position * _UNANSWERED_SHARE:
-        raise unanswered[0]
-    if not questions:
+                reading.unanswered.append(row_error(path, number, _NO_ANSWER[kind]))
+                if len(reading.unanswered) > limits.QUESTIONS * _UNANSWERED_SHARE:
+                    raise reading.unanswered[0]
+    if len(reading.unanswered) > reading.rows * _UNANSWERED_SHARE:
+        raise reading.unanswered[0]
+    if not reading.questions:
         raise InputError(f"{paths[0]} has no questions.")
     _check_present((name for name in chosen.names if name not in chosen.ignore), columns, paths[0])
-    messages = [f"Left out {len(unanswered)} of {position:,} rows. {unanswered[0]}"] if unanswered else []
-    messages += reading.warnings(paths[0])
-    return Contents(questions, splits, tuple(passages), tuple(reading.unshown), tuple(messages))
+    return reading
 
 
 def _check_roles(chosen: Roles, kind: Kind) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from agentgym.common.files import reading
@@ -11,6 +12,7 @@ from agentgym.questions.fields.layouts import has_question
 from agentgym.questions.fields.roles import Roles
 from agentgym.questions.passages import is_passage
 from agentgym.questions.rows import SUFFIXES, read_rows, table_suffix
+from agentgym.readers.streams import FileStamp
 
 _SHARD = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?$")
 _CORPUS_WORDS = {"corpus", "passages", "psgs", "collection", "documents", "docs"}
@@ -24,7 +26,9 @@ class Folder:
     corpus: Path | None = None
 
 
-def read_folder(folder: Path, chosen: Roles) -> Folder:
+@lru_cache(maxsize=16)
+def read_folder(stamped: FileStamp, chosen: Roles) -> Folder:
+    folder = stamped.path
     files = _tables(folder) or _tables(folder / "data")
     corpora = [file for file in files if _words(file) & _CORPUS_WORDS]
     files = [file for file in files if file not in corpora]

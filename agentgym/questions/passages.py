@@ -26,11 +26,11 @@ def read_passages(path: str | os.PathLike[str]) -> Iterator[Passage]:
     rows = read_rows(path)
     if (opening := next(rows, None)) is None:
         raise InputError(f"{path} has no passages.")
-    carried = CarriedPassages() if _carries_passages(opening.fields) else None
+    carried, seen = _carries_passages(opening.fields), set[bytes]()
     any_text = False
     for position, (number, fields) in enumerate(chain([opening], rows), 1):
         try:
-            found = [passage_from_fields(fields, position)] if carried is None else carried.new_in(fields)
+            found = list(new_passages(fields, seen)) if carried else [passage_from_fields(fields, position)]
         except InputError as error:
             raise row_error(path, number, error) from None
         for passage in found:
@@ -62,23 +62,15 @@ def is_passage(fields: Mapping[str, Any]) -> bool:
     return any(name in fields for name in _TEXT)
 
 
-class CarriedPassages:
-    """Picks out the passages that come with questions, each the first time it is seen."""
-
-    def __init__(self) -> None:
-        self._seen: set[bytes] = set()
-
-    def new_in(self, fields: Mapping[str, Any]) -> list[Passage]:
-        """The passages in this question's row that no earlier row had."""
-        found = []
-        for entry in _carried(fields):
-            title, text = _title_and_text(entry)
-            key = hashlib.blake2b(f"{title}\0{text}".encode(), digest_size=16).digest()
-            if text and key not in self._seen:
-                self._seen.add(key)
-                # Their own ids are mostly positions within one question, so they repeat.
-                found.append(Passage(str(len(self._seen)), title, text))
-        return found
+def new_passages(fields: Mapping[str, Any], seen: set[bytes]) -> Iterator[Passage]:
+    """The passages in a question's row that no earlier row had. `seen` gathers their hashes."""
+    for entry in _carried(fields):
+        title, text = _title_and_text(entry)
+        key = hashlib.blake2b(f"{title}\0{text}".encode(), digest_size=16).digest()
+        if text and key not in seen:
+            seen.add(key)
+            # Their own ids are mostly positions within one question, so they repeat.
+            yield Passage(str(len(seen)), title, text)
 
 
 def _carries_passages(fields: Mapping[str, Any]) -> bool:

@@ -7,12 +7,13 @@ import warnings
 from collections.abc import Collection, Hashable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from agentgym.common.splits import SPLIT_ROLES, choose_split, hashed_split, roles_of
 from agentgym.errors import InputError, unknown
 from agentgym.questions import hub
-from agentgym.questions.contents import Contents, read_questions
+from agentgym.questions.contents import Source, read_questions
+from agentgym.questions.fields.reading import Reading
 from agentgym.questions.fields.roles import Columns, Kind, Roles, chosen_roles
 from agentgym.questions.folders import Folder, read_folder, stem
 from agentgym.questions.passages import read_passages
@@ -21,14 +22,6 @@ from agentgym.readers import limits
 from agentgym.readers.streams import FileStamp, stamp
 
 _locks: dict[int, threading.Lock] = {}  # by process, as a forked child may inherit a lock that is held
-
-
-class _Source(NamedTuple):
-    files: tuple[FileStamp, ...]
-    kind: Kind
-    label: str
-    chosen: Roles
-    set_name: str = ""
 
 
 def load_questions(
@@ -45,10 +38,8 @@ def load_questions(
         raise InputError(f"`data` must be a path or the name of a data set, not {data!r}.")
     path = Path(os.path.abspath(os.path.expanduser(data)))
     with _locks.setdefault(os.getpid(), threading.Lock()):
-        if os.path.isdir(path):
-            return _from_folder(path, split, kind, chosen)
         if os.path.exists(path):
-            return _from_file(path, split, kind, chosen, None)
+            return _from_disk(path, split, kind, chosen)
         return _from_hub(os.fspath(data), split, kind, chosen)
 
 
@@ -58,20 +49,14 @@ def hub_splits(data: object) -> dict[str, str] | None:
     return roles_of(found.files) if found else None
 
 
-def _from_file(
-    path: Path, split: str | None, kind: Kind, chosen: Roles, corpus: FileStamp | None
-) -> QuestionSet:
-    source = _Source((stamp(path),), kind, stem(path), chosen)
-    return _question_set(source, (), corpus, part=None if split is None else str(split))
-
-
-def _from_folder(path: Path, split: str | None, kind: Kind, chosen: Roles) -> QuestionSet:
-    folder = _folder(stamp(path), chosen)
+def _from_disk(path: Path, split: str | None, kind: Kind, chosen: Roles) -> QuestionSet:
+    folder = read_folder(stamp(path), chosen) if path.is_dir() else Folder(single=path)
     corpus = stamp(folder.corpus) if folder.corpus and kind == "search" else None
     if folder.single:
-        return _from_file(folder.single, split, kind, chosen, corpus)
+        source = Source((stamp(folder.single),), kind, stem(folder.single), chosen)
+        return _question_set(source, (), corpus, part=None if split is None else str(split))
     name = choose_split(split, folder.splits, path)
-    source = _Source(tuple(map(stamp, folder.splits[name])), kind, name, chosen)
+    source = Source(tuple(map(stamp, folder.splits[name])), kind, name, chosen)
     return _question_set(source, tuple(folder.splits), corpus)
 
 
@@ -88,19 +73,8 @@ def _from_hub(data: str, split: str | None, kind: Kind, chosen: Roles) -> Questi
             f"{data} is a set of {found.kind} questions, and this environment takes {kind} ones."
         )
     name = choose_split(split, found.files, data)
-    source = _Source((stamp(hub.download(found, name)),), kind, name, chosen, found.name)
+    source = Source((stamp(hub.download(found, name)),), kind, name, chosen, found.name)
     return _question_set(source, tuple(found.files), None)
-
-
-@lru_cache(maxsize=16)
-def _folder(folder: FileStamp, chosen: Roles) -> Folder:
-    return read_folder(folder.path, chosen)
-
-
-@lru_cache(maxsize=8)
-def _contents(source: _Source) -> Contents:
-    paths = [file.path for file in source.files]
-    return read_questions(paths, source.kind, source.label, source.set_name, source.chosen)
 
 
 @lru_cache(maxsize=4)
@@ -116,10 +90,10 @@ def _small_corpus(corpus: FileStamp) -> tuple[Passage, ...]:
     return tuple(passages)
 
 
-def _part(contents: Contents, split: str, path: Path) -> tuple[list[Question], set[str]]:
+def _part(contents: Reading, split: str, path: Path) -> tuple[list[Question], set[str]]:
     """The questions in one split of a single file, and the names of all its splits."""
-    names = contents.splits
-    if not any(names):
+    names, is_hashed = contents.splits, not any(contents.splits)
+    if is_hashed:
         names = [hashed_split(_split_by(question)) for question in contents.questions]
     elif not all(names):
         question = contents.questions[names.index("")]
@@ -127,7 +101,7 @@ def _part(contents: Contents, split: str, path: Path) -> tuple[list[Question], s
     try:
         name = choose_split(split, set(names), path)
     except InputError as error:
-        if any(contents.splits):
+        if not is_hashed:
             raise
         raise InputError(
             f"{error} Its {len(names):,} questions are split 80/10/10 by a hash. With no split, all are used."
@@ -138,7 +112,7 @@ def _part(contents: Contents, split: str, path: Path) -> tuple[list[Question], s
     return questions, set(names)
 
 
-def _overlaps(contents: Contents, names: list[str], name: str, asked: str) -> Iterator[str]:
+def _overlaps(contents: Reading, names: list[str], name: str, asked: str) -> Iterator[str]:
     """Warnings about questions that the split `name`, requested as `asked`, shares with other splits."""
     roles, count = roles_of(set(names)), names.count(name)
     is_hashed = not any(contents.splits)
@@ -172,13 +146,13 @@ def _split_by(question: Question) -> str:
 
 @lru_cache(maxsize=32)
 def _question_set(
-    source: _Source, splits: Collection[str], corpus: FileStamp | None, part: str | None = None
+    source: Source, splits: Collection[str], corpus: FileStamp | None, part: str | None = None
 ) -> QuestionSet:
-    contents = _contents(source)
+    contents = read_questions(source)
     questions = contents.questions
     if part is not None:
         questions, splits = _part(contents, part, source.files[0].path)
-    passages = _small_corpus(corpus) if corpus else contents.passages
+    passages = _small_corpus(corpus) if corpus else tuple(contents.passages)
     by_id = {question.id: question for question in questions}
     # The hash is of what was read, so it is the same in any file format or encoding.
     digest = hashlib.sha256()
@@ -194,4 +168,5 @@ def _question_set(
     for passage in passages:
         digest.update(f"{passage.contents}\0".encode())
     has_pictures = any(question.pictures for question in contents.questions)
-    return QuestionSet(by_id, digest.hexdigest(), roles_of(splits), passages, contents.unshown, has_pictures)
+    unshown = tuple(contents.unshown)
+    return QuestionSet(by_id, digest.hexdigest(), roles_of(splits), passages, unshown, has_pictures)

@@ -3,8 +3,9 @@
 import csv
 import re
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Collection, Iterator
+from functools import partial
+from itertools import chain, count, islice
 from pathlib import Path
 
 from agentgym.readers import limits, names
@@ -30,6 +31,7 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0+")
 _ACCOUNTING = re.compile(r"\(\d+(?:\.\d+)?\)|\d[\d,.]*-")
 _FORMULA = re.compile(r'="([^"]*)"')  # how a spreadsheet is told to keep 007 as it is
+_strict_reader = partial(csv.reader, strict=True, skipinitialspace=True)
 
 
 def delimited_rows(
@@ -107,29 +109,34 @@ def _cell(cell: str, separator: str) -> str:
 
 
 def _records(
-    lines: Iterable[str], separator: str, width: int, start: int, path: Path
+    lines: Iterator[str], separator: str, width: int, start: int, path: Path
 ) -> Iterator[tuple[int, list[str]]]:
-    source = _Rereadable(lines)
-    reader = csv.reader(source, delimiter=separator, strict=True, skipinitialspace=True)
-    number = start
-    while True:
-        source.taken.clear()
+    put_back: deque[str] = deque()
+    taken: list[str] = []  # the lines of the current record, which may have to be read again
+
+    def take() -> str:
+        taken.append(put_back.popleft() if put_back else next(lines))
+        return taken[-1]
+
+    for number in count(start):
+        taken.clear()
         try:
-            cells = next(reader, None)
+            cells = next(_strict_reader(iter(take, None), delimiter=separator), None)
+            # Many TSV files use no quoting, and there a quotation mark must not swallow the rows below.
+            is_unquoted = separator == "\t" and len(taken) > 1 and _are_rows(taken, width)
         except csv.Error as error:
-            cells = source.unquoted() if separator == "\t" else _unpadded(source.taken, separator, width)
-            if not cells:
+            is_unquoted = separator == "\t"
+            if not is_unquoted and not (cells := _unpadded(taken, separator, width)):
                 cause = "a quote is not closed, or text follows it. Double the quotes inside a quoted cell."
                 if "field limit" in str(error):
                     cause = f"a quote is not closed, or a cell is over {limits.ROW_SIZE:,} characters."
                 raise row_error(path, number, cause) from error
-        # Many TSV files use no quoting, and there a quotation mark must not swallow the rows below.
-        if separator == "\t" and len(source.taken) > 1 and _are_rows(source.taken, width):
-            cells = source.unquoted()
+        if is_unquoted:
+            put_back.extendleft(reversed(taken[1:]))
+            cells = taken[0].rstrip("\n").split("\t")
         if cells is None:
             return
         yield number, cells
-        number += 1
 
 
 def _are_rows(lines: list[str], width: int) -> bool:
@@ -140,26 +147,7 @@ def _unpadded(lines: list[str], separator: str, width: int) -> list[str]:
     """The record's cells if its only fault is spaces between a closing quote and the separator. Else none."""
     tight = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', "".join(lines))
     try:
-        cells = next(csv.reader([tight], delimiter=separator, strict=True, skipinitialspace=True))
+        cells = next(_strict_reader([tight], delimiter=separator))
     except csv.Error:
         return []
     return cells if len(cells) == width else []
-
-
-class _Rereadable(Iterator[str]):
-    """Lines for the csv module, with those of the current record kept so that they can be read again."""
-
-    def __init__(self, lines: Iterable[str]) -> None:
-        self._lines = iter(lines)
-        self._returned: deque[str] = deque()
-        self.taken: list[str] = []
-
-    def __next__(self) -> str:
-        self.taken.append(self._returned.popleft() if self._returned else next(self._lines))
-        return self.taken[-1]
-
-    def unquoted(self) -> list[str]:
-        """The record's first line split at its tabs. The other lines are put back."""
-        self._returned.extendleft(reversed(self.taken[1:]))
-        del self.taken[1:]
-        return self.taken[0].rstrip("\n").split("\t")

@@ -67,9 +67,9 @@ def _line_rows(lines: Iterable[str], start: int, path: Path) -> Iterator[Row]:
 def _document_rows(opening: str, lines: Lines, start: int) -> Iterator[Row]:
     path = lines.path
     values = _values("\n" * (start - 1) + _whole_text(opening, lines), path)
-    items = _items(values[0], path) if len(values) == 1 else values
-    shared = _shared_context(values[0]) if len(values) == 1 else {}
-    for number, item in enumerate(_without_articles(items, path), 1):
+    document = values[0] if len(values) == 1 else values
+    shared = _shared_context(document)
+    for number, item in enumerate(_without_articles(_items(document, path), path), 1):
         if not isinstance(item, dict | str):
             raise row_error(path, number, "a row must be an object with named fields.")
         yield Row(number, shared | named(item) if isinstance(item, dict) else {"value": item})
@@ -84,18 +84,16 @@ def _shared_context(document: Any) -> dict[str, Any]:
 
 
 def _whole_text(opening: str, lines: Lines) -> str:
-    parts, size = [opening], lines.path.stat().st_size
-    if size <= limits.DOCUMENT_SIZE:
-        size = len(opening)
-        while size <= limits.DOCUMENT_SIZE and (part := lines.read(limits.ROW_SIZE)):
-            parts.append(part)
-            size += len(part)
-    if size > limits.DOCUMENT_SIZE:
-        raise InputError(
-            f"{lines.path} is over {limits.DOCUMENT_SIZE // limits.MIB:,} MiB, the limit for one JSON "
-            "document. Save it as JSON Lines or parquet, which are read a row at a time."
-        )
-    return "".join(parts).rstrip("\x1a")
+    parts, size, stored = [opening], len(opening), lines.path.stat().st_size
+    while max(size, stored) <= limits.DOCUMENT_SIZE:
+        if not (part := lines.read(limits.ROW_SIZE)):
+            return "".join(parts).rstrip("\x1a")
+        parts.append(part)
+        size += len(part)
+    raise InputError(
+        f"{lines.path} is over {limits.DOCUMENT_SIZE // limits.MIB:,} MiB, the limit for one JSON "
+        "document. Save it as JSON Lines or parquet, which are read a row at a time."
+    )
 
 
 def _values(text: str, path: Path) -> list[Any]:

@@ -11,7 +11,3 @@ CORPUS_BESIDE_QUESTIONS = 64 * MIB  # a larger one belongs in an index
 # Text shrinks 3 to 10 times. A ratio catches a bomb in its first megabytes, and lets a 14 GB corpus pass.
 EXPANSION = 200
 EXPANSION_ALLOWANCE = 8 * MIB
-
-
-def expands_too_far(stored: int, unpacked: int) -> bool:
-    return unpacked > max(EXPANSION_ALLOWANCE, EXPANSION * stored)

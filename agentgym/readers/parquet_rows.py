@@ -1,6 +1,5 @@
 """Rows of a parquet file, a small batch at a time."""
 
-import io
 import math
 import re
 import shutil
@@ -16,20 +15,10 @@ import pyarrow.parquet as pq
 from agentgym.errors import InputError
 from agentgym.readers import limits
 from agentgym.readers.cells import Numeral, Row, named, row_error
-from agentgym.readers.streams import too_compressed
+from agentgym.readers.streams import check_expansion
 
 _BATCH_ROWS = 64
 _PICTURE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP|BM.{4}\0{4}|II\*\0|MM\0\*", re.DOTALL)
-
-
-def parquet_rows(stream: io.BufferedReader, path: Path) -> Iterator[Row]:
-    if stream.seekable():
-        yield from _rows(stream, path)
-        return
-    # Parquet is read from its end, which a gzip stream cannot do.
-    with tempfile.TemporaryFile() as copy:
-        shutil.copyfileobj(stream, copy)
-        yield from _rows(copy, path)
 
 
 def parquet_row_count(file: IO[bytes]) -> int:
@@ -39,13 +28,17 @@ def parquet_row_count(file: IO[bytes]) -> int:
         return 0  # reading it will say what is wrong
 
 
-def _rows(file: IO[bytes], path: Path) -> Iterator[Row]:
+def parquet_rows(file: IO[bytes], path: Path) -> Iterator[Row]:
+    if not file.seekable():  # parquet is read from its end, which a gzip stream cannot do
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(file, copy)
+            yield from parquet_rows(copy, path)
+        return
     number = 0
     try:
         table = pq.ParquetFile(file, buffer_size=limits.MIB, pre_buffer=False)
         groups = map(table.metadata.row_group, range(table.metadata.num_row_groups))
-        if limits.expands_too_far(path.stat().st_size, sum(group.total_byte_size for group in groups)):
-            raise too_compressed(path)
+        check_expansion(path, path.stat().st_size, sum(group.total_byte_size for group in groups))
         for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
             if batch.nbytes > limits.ROW_SIZE:
                 for index in range(len(batch)):

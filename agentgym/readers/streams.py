@@ -39,8 +39,7 @@ class _Inflated(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         count = self._contents.readinto(buffer)
-        if limits.expands_too_far(self._file.tell(), self._contents.tell()):
-            raise too_compressed(self._path)
+        check_expansion(self._path, self._file.tell(), self._contents.tell())
         return count
 
 
@@ -54,11 +53,12 @@ def _inflate(file: io.BufferedReader, path: Path) -> io.BufferedReader:
     return io.BufferedReader(_Inflated(file, path), 2**16)
 
 
-def too_compressed(path: Path) -> InputError:
-    return InputError(
-        f"{path} unpacks to more than {limits.EXPANSION} times its size, which is the limit. "
-        "If you trust it, store it uncompressed."
-    )
+def check_expansion(path: Path, stored: int, unpacked: int) -> None:
+    if unpacked > max(limits.EXPANSION_ALLOWANCE, limits.EXPANSION * stored):
+        raise InputError(
+            f"{path} unpacks to more than {limits.EXPANSION} times its size, which is the limit. "
+            "If you trust it, store it uncompressed."
+        )
 
 
 @contextmanager

@@ -20,16 +20,38 @@ SURFACE = json.loads((HERE / "surface.json").read_text(encoding="utf-8"))
 
 # Helpers that no `__all__` and no page of the release named, and that are no longer in their module.
 GONE = {
+    "agentgym.retrieval.encoder": ("Encoder",),
+    "trainers.samplers.caches": ("SequenceCache",),
     "trainers.credit": ("credit_by_step",),
     "trainers.exporting": ("export",),
     "trainers.staged_training": ("train_stages",),
     "trainers.comparison.results": ("last_evaluation",),
     "trainers.report.runs": ("numbered_files",),
+    "agentgym.maths.checkers": ("stop_workers",),
+    "agentgym.blocks.task_files": ("read_tasks",),
+    "agentgym.voxelcraft.expert.sight": ("nearest_first",),
+    "agentgym.voxelcraft.species": ("Species", "species"),
+    "agentgym.voxelcraft.tools": ("Weapon", "weapon"),
+    "agentgym.voxelcraft.view.poses": ("Hand",),
+    "agentgym.voxelcraft.view.world": ("Sky",),
     "agentgym.maths.numerals": ("is_unit",),
+    "agentgym.questions.clip_layouts": ("clip_question",),
+    "agentgym.questions.contents": ("Contents",),
+    "agentgym.questions.golds": ("search_answers",),
+    "agentgym.questions.limits": ("expands_too_far",),
+    "agentgym.questions.passages": ("CarriedPassages",),
+    "agentgym.questions.streams": ("too_compressed",),
     "agentgym.household.engine": ("Treatment",),
     "agentgym.video.containers": ("Contents",),
     "agentgym.video.locating": ("File",),
     "agentgym.video.scenes": ("Sound",),
+    "agentgym.video.mp4": ("playable_frame",),
+    "agentgym.video.sampling": ("sample_scene",),
+    "agentgym.alfworld.pddl": ("sections",),
+    "agentgym.household.feedback": ("introduction",),
+    "agentgym.http_replies": ("read_body",),
+    "agentgym.minecraft.process": ("Deadline",),
+    "agentgym.minecraft.staging": ("Tick",),
 }
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)

@@ -11,7 +11,7 @@ import tyro
 from agentgym.alfworld.download import RELEASES_URL, Installation, install_alfworld
 from agentgym.errors import InputError
 from agentgym.questions.answer_check import AnswerReport, check_answers
-from agentgym.questions.fields.layouts import Kind
+from agentgym.questions.fields.roles import Kind
 from agentgym.video.env import MAX_SECONDS, VideoQAEnv
 from agentgym.video.exporting import FRAME_SIZE, write_clips
 from trainers.common.terminal import visible

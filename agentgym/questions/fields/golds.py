@@ -9,7 +9,7 @@ from agentgym.errors import InputError
 from agentgym.questions.fields.options import points_to_one, read_options
 from agentgym.questions.fields.prompts import Prompt
 from agentgym.questions.fields.reading import Reading
-from agentgym.questions.fields.roles import Kind, Roles
+from agentgym.questions.fields.roles import Roles
 from agentgym.questions.grading.replies import final_answers, last_boxed
 from agentgym.readers import cells, names
 from agentgym.readers.cells import first, inner, is_blank, named, text_of, unpacked
@@ -26,9 +26,10 @@ _CLAIMS_TO_BE_RIGHT = re.compile(r"(?:correct|right|gold|golden|expected)(?:_ans
 
 
 def read_gold(
-    fields: Mapping[str, Any], roles: Roles, kind: Kind, prompt: Prompt, reading: Reading
+    fields: Mapping[str, Any], roles: Roles, prompt: Prompt, reading: Reading
 ) -> tuple[tuple[str, ...], list[str], str]:
     """The options, the right answers and the worked solution."""
+    kind = reading.kind
     values = gold_values(fields, kind == "math", roles)
     solution = solution_of(fields, roles.solution)
     if not values and not reading.chosen.answer:
@@ -45,13 +46,18 @@ def read_gold(
     if not reading.chosen.answer:
         _check_answer_columns(fields, roles, reading)
     if kind == "search":
-        return (), search_answers(_whole_numbers(values)), solution
-    _check_numbers(values, reading)
-    if kind == "video":
-        return (), search_answers(values), solution
-    if not reading.chosen.answer:
+        values = _whole_numbers(values)
+    else:
+        _check_numbers(values, reading)
+    if kind == "math" and not reading.chosen.answer:
         _check_list(values, roles, reading)
-    return (), *maths_answers(values, solution)
+    answers = [text_of(value, "answer").strip() for value in values]
+    if errors := list(filter(_SPREADSHEET_ERROR.fullmatch, answers)):
+        raise InputError(f"the answer is the spreadsheet error {errors[0]}.")
+    if kind == "math":
+        answers, solution = maths_answers(answers, solution)
+    yes_or_no = ["yes" if value else "no" for value in values if isinstance(value, bool)]
+    return (), answers + yes_or_no, solution
 
 
 def gold_values(fields: Mapping[str, Any], is_maths: bool, roles: Roles) -> list[Any]:
@@ -66,10 +72,6 @@ def gold_values(fields: Mapping[str, Any], is_maths: bool, roles: Roles) -> list
     return values
 
 
-def search_answers(values: list[Any]) -> list[str]:
-    return [_checked(value) for value in values] + _yes_or_no(values)
-
-
 def _whole_numbers(values: list[Any]) -> list[Any]:
     """The values with 1945.0 read as 1945. Exact match drops punctuation, and would take it for 19450."""
     result = []
@@ -77,33 +79,30 @@ def _whole_numbers(values: list[Any]) -> list[Any]:
         found = re.fullmatch(r"(-?(\d+))\.(0+)", value.strip()) if isinstance(value, str) else None
         if found and len(found[2]) > 2 and found[3] == "0":
             result.append(found[1])
-        elif found and isinstance(
-            value, cells.Numeral | cells.WholeFloat
-        ):  # a count, or a true 2.0 or 100.00
-            result += (found[1], value)
+        elif found and isinstance(value, cells.Numeral | cells.WholeFloat):
+            result += (found[1], value)  # a count, or a true 2.0 or 100.00
         else:
             result.append(value)
     return result
 
 
-def maths_answers(values: list[Any], solution: str) -> tuple[list[str], str]:
+def maths_answers(texts: list[str], solution: str) -> tuple[list[str], str]:
     """The final answers and the worked steps. GSM8K keeps both in one field."""
     answers = []
-    for value in values:
-        text = _checked(value)
+    for text in texts:
         if _DATE.fullmatch(text):
             raise InputError(f"a spreadsheet made the date {text} of this answer. Format the column as text.")
-        answer = _marked_answer(text)
+        answer = _after_hashes(text) or last_boxed(text)
         if answer and not re.fullmatch(r"\W*(?:boxed\{.*|[\d,.]+)", text):
             solution = solution or text
         answers.append(answer or text)
     steps = solution.rpartition("#### ")[0] if _after_hashes(solution) else solution
-    return answers + _yes_or_no(values), _CALCULATOR_NOTE.sub("", steps).strip()
+    return answers, _CALCULATOR_NOTE.sub("", steps).strip()
 
 
 def answer_in_solution(solution: str) -> list[str]:
     """The answer that a `solution` marks or tags, or all of it if it is a single word."""
-    if answer := _marked_answer(solution):
+    if answer := _after_hashes(solution) or last_boxed(solution):
         return [answer]
     if "<answer>" in solution:
         answer = ", ".join(final_answers(solution))
@@ -118,10 +117,6 @@ def solution_of(fields: Mapping[str, Any], columns: tuple[str, ...]) -> str:
         value = extra.get("solution") or (extra["answer"] if "####" in str(extra.get("answer")) else None)
     parts = value if isinstance(value, list) else [value]
     return "\n".join(text_of(part, "solution") for part in parts if isinstance(part, str)).strip()
-
-
-def _yes_or_no(values: list[Any]) -> list[str]:
-    return ["yes" if value else "no" for value in values if isinstance(value, bool)]
 
 
 def _vector_as_text(value: Any) -> Any:
@@ -154,17 +149,6 @@ def _leaves(value: Any) -> list[Any]:
             raise InputError("the answer is an object with no field `text`, `value` or `target`.")
         return _leaves(first(fields, _INSIDE)) + _leaves(fields.get("aliases"))
     return [] if is_blank(value) else [value]
-
-
-def _checked(value: Any) -> str:
-    text = text_of(value, "answer").strip()
-    if _SPREADSHEET_ERROR.fullmatch(text):
-        raise InputError(f"the answer is the spreadsheet error {text}.")
-    return text
-
-
-def _marked_answer(text: str) -> str:
-    return _after_hashes(text) or last_boxed(text)
 
 
 def _after_hashes(text: str) -> str:

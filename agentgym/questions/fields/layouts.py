@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 from agentgym.errors import InputError
@@ -12,7 +11,7 @@ from agentgym.questions.fields.golds import read_gold
 from agentgym.questions.fields.pictures import with_pictures
 from agentgym.questions.fields.prompts import Prompt, context_text, has_records, read_prompt
 from agentgym.questions.fields.reading import Reading
-from agentgym.questions.fields.roles import NO_ROLES, Kind, Roles, find_roles, with_inner_fields
+from agentgym.questions.fields.roles import NO_ROLES, Roles, find_roles, with_inner_fields
 from agentgym.questions.records import ClipQuestion, Media, Question
 from agentgym.readers import names
 from agentgym.readers.cells import Row, first, inner, is_blank, text_of, unpacked
@@ -39,21 +38,15 @@ def is_unanswerable(fields: Mapping[str, Any]) -> bool:
     )
 
 
-def question_from_fields(
-    fields: Mapping[str, Any], kind: Kind, position_id: str, source: str, reading: Reading
-) -> Question:
-    """The row's question, whose `answers` are empty if it gives none.
-
-    `position_id` stands in for a missing id, and `source` for a missing `data_source`.
-    """
-    fields = with_inner_fields(fields, reading.chosen)
-    roles = find_roles(fields, kind, reading.chosen)
-    prompt = _prompt(fields, roles, kind, reading)
+def question_from_fields(fields: Mapping[str, Any], position_id: str, reading: Reading) -> Question:
+    """The question in a row that has its inner fields. Its `answers` are empty if the row gives none."""
+    roles = find_roles(fields, reading.kind, reading.chosen)
+    prompt = _prompt(fields, roles, reading)
     own_id = text_of(first(fields, roles.id), "id").strip()
     # Merged sets number each source from zero.
-    prefix = _label(fields.get("data_source")) or source
+    prefix = _label(fields.get("data_source")) or reading.set_name
     hops = _MUSIQUE_HOPS.match(own_id)
-    options, answers, solution = read_gold(fields, roles, kind, prompt, reading)
+    options, answers, solution = read_gold(fields, roles, prompt, reading)
     # Context with named fields may hint at the answer, so it is hidden with a warning, unless it is a table.
     found = set(roles.context).difference(reading.chosen.context, ["table"])
     held_back = [name for name in found if has_records(fields[name])]
@@ -61,22 +54,22 @@ def question_from_fields(
         id=f"{prefix}/{own_id or position_id}" if prefix else own_id or position_id,
         text=prompt.text,
         answers=tuple(dict.fromkeys(answers)),
-        category=_label(first(fields, roles.category)) or (hops[0] if hops else source),
+        category=_label(first(fields, roles.category)) or (hops[0] if hops else reading.set_name),
         options=options,
         solution=solution,
         context=_context({name: fields.get(name) for name in roles.context if name not in held_back}, prompt),
     )
-    if kind != "video":
+    if reading.kind != "video":
         images = {name: fields[name] for name in roles.images if not is_blank(fields.get(name))}
-        question = with_pictures(question, list(images.values()), prompt, kind, reading)
+        question = with_pictures(question, list(images.values()), prompt, reading)
         if not question.pictures:
             reading.unshown |= dict.fromkeys(images)
     used = {*roles.names, *(path.partition(".")[0] for path in reading.chosen.names)}.difference(held_back)
-    reading.review(fields, used, kind, question)
-    return question
+    reading.review(fields, used, question)
+    return _on_clip(question, fields, roles, reading) if reading.kind == "video" else question
 
 
-def _prompt(fields: Mapping[str, Any], roles: Roles, kind: Kind, reading: Reading) -> Prompt:
+def _prompt(fields: Mapping[str, Any], roles: Roles, reading: Reading) -> Prompt:
     if not roles.question and not has_question(fields, NO_ROLES):
         raise InputError(
             "no question: it needs a field `question`, `problem` or `prompt`, and in a table a header row. "
@@ -88,12 +81,11 @@ def _prompt(fields: Mapping[str, Any], roles: Roles, kind: Kind, reading: Readin
         raise InputError("the question is empty.")
     if prompt.text.casefold() in ("total", "totals", "grand total"):
         raise InputError("this is a row of totals, not a question. Delete it.")
-    if kind == "math" and "body" not in roles.names and (body := _label(fields.get("body"))):
+    if reading.kind == "math" and "body" not in roles.names and (body := _label(fields.get("body"))):
         prompt.text = f"{body} {prompt.text}"  # SVAMP and ASDiv state the problem apart
     for part in prompt.other_parts:
-        if kind != "video" or not re.search("video|audio", part):
-            message = f"a message has a part of type {part[:30]!r}, which is not shown."
-            reading.doubt("part", message)
+        if reading.kind != "video" or not re.search("video|audio", part):
+            reading.doubt("part", f"a message has a part of type {part[:30]!r}, which is not shown.")
     return prompt
 
 
@@ -122,13 +114,8 @@ def clip_rows(rows: Iterable[Row]) -> Iterator[Row]:
             yield Row(number, fields)
 
 
-def clip_question(
-    fields: Mapping[str, Any], position_id: str, folder: Path, reading: Reading
-) -> ClipQuestion:
-    """The row's question. No caption or clue reaches a prompt, unless its column is chosen as context."""
-    fields = with_inner_fields(fields, reading.chosen)
-    roles = find_roles(fields, "video", reading.chosen)
-    question = question_from_fields(fields, "video", position_id, "", reading)
+def _on_clip(question: Question, fields: Mapping[str, Any], roles: Roles, reading: Reading) -> ClipQuestion:
+    """The question with its media. No caption or clue reaches a prompt, unless it is chosen as context."""
     text = _filled(_PLACEHOLDERS.sub("", question.text), fields.get("templ_values"))
     if not text:
         raise InputError("the question is empty.")
@@ -137,10 +124,15 @@ def clip_question(
     if not roles.answer and not reading.chosen.solution:  # Video-R1's `solution` is the answer alone
         steps = text_of(fields.get("process"), "process")
         question = replace(question, solution=re.sub(r"</?think>", "", steps).strip())
+    picture, sound = (_file_name(first(fields, among)) for among in (roles.video, roles.audio))
+    if not picture and not sound:
+        raise InputError(
+            "no clip: it needs a field `video`, `video_id`, `image` or `audio` that is not empty."
+        )
     instructions = None if "instructions" in roles.names else fields.get("instructions")
     return ClipQuestion(
         **asdict(replace(question, text=text)),
-        media=_media(fields, roles, folder),
+        media=Media(reading.folder, picture, sound, _interval(fields.get("query_interval"))),
         instructions=text_of(instructions, "instructions").strip(),
     )
 
@@ -154,15 +146,6 @@ def _filled(template: str, listed: Any) -> str:
         raise InputError(f"`templ_values` must be a list with a value for each of the {slots} <slots>.")
     words = (text_of(value, "template value").replace("_", " ") for value in values)
     return _SLOT.sub(lambda _: next(words), template)
-
-
-def _media(fields: Mapping[str, Any], roles: Roles, folder: Path) -> Media:
-    picture, sound = (_file_name(first(fields, among)) for among in (roles.video, roles.audio))
-    if not picture and not sound:
-        raise InputError(
-            "no clip: it needs a field `video`, `video_id`, `image` or `audio` that is not empty."
-        )
-    return Media(folder, picture, sound, _interval(fields.get("query_interval")))
 
 
 def _file_name(value: Any) -> str:

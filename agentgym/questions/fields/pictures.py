@@ -16,7 +16,6 @@ import numpy as np
 from agentgym.errors import EnvError, InputError, require
 from agentgym.questions.fields.prompts import Prompt
 from agentgym.questions.fields.reading import Reading
-from agentgym.questions.fields.roles import Kind
 from agentgym.questions.records import Picture, Question
 from agentgym.readers.cells import first, is_blank, named, unpacked
 
@@ -30,16 +29,14 @@ class _NoPicture(Exception):
     """A cell names a picture that is missing or remote."""
 
 
-def with_pictures(
-    question: Question, cells: list[Any], prompt: Prompt, kind: Kind, reading: Reading
-) -> Question:
+def with_pictures(question: Question, cells: list[Any], prompt: Prompt, reading: Reading) -> Question:
     texts = [question.context, question.text, *question.options]
     # A part of a message holds its picture, or marks the place of one from a column.
     cells = [cell for cell in prompt.images if cell] or cells
     if not cells and not prompt.images and not any("<image" in text for text in texts):
         return question
     try:
-        if kind != "math":
+        if reading.kind != "math":
             raise _NoPicture("this environment shows none")
         pictures = tuple(_read_pictures(cells, reading.folder))
         wanted = max(len(prompt.images), *(text.count("<image>") for text in texts))

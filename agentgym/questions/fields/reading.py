@@ -1,4 +1,4 @@
-"""What is gathered while a set is read: the columns that the model is not shown, and warnings."""
+"""What is gathered while a set is read: questions, columns that the model is not shown, and warnings."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ from typing import Any
 from agentgym.errors import InputError
 from agentgym.questions.fields.prompts import read_prompt
 from agentgym.questions.fields.roles import EVERY_OTHER, NESTED, Kind, Roles
-from agentgym.questions.records import Question
+from agentgym.questions.records import Passage, Question
 from agentgym.readers import names
 from agentgym.readers.cells import is_blank
 
@@ -23,12 +23,18 @@ _COLUMNS_NAMED = 12
 
 
 class Reading:
-    """The settings and the gathered warnings that all rows of one set share."""
+    """What the rows of one set have given so far, and the settings that they are read with."""
 
-    def __init__(self, chosen: Roles, folder: Path) -> None:
+    def __init__(self, kind: Kind, chosen: Roles, folder: Path, set_name: str) -> None:
+        self.kind, self.set_name = kind, set_name
         self.chosen = chosen  # by the `columns` argument
-        self.folder = folder  # where the names of pictures start from
+        self.folder = folder  # where the names of pictures and clips start from
         self.place = ""  # the file and row that are being read
+        self.rows = 0
+        self.questions: list[Question] = []
+        self.splits: list[str] = []  # each question's cell in the `split` column, if there is one
+        self.passages: list[Passage] = []
+        self.unanswered: list[InputError] = []
         self.unshown: dict[str, None] = {}
         self._suspects: dict[str, None] = {}
         self._doubts: dict[str, tuple[str, str]] = {}
@@ -39,16 +45,18 @@ class Reading:
         self._doubts.setdefault(topic, (self.place, message))
         self._counts[topic] += 1
 
-    def review(self, fields: Mapping[str, Any], used: set[str], kind: Kind, question: Question) -> None:
+    def review(self, fields: Mapping[str, Any], used: set[str], question: Question) -> None:
         """Note the row's columns that hold something and are not among `used`."""
         for name, cell in fields.items():
-            if name in used or name in self._suspects or _is_structure(name, kind) or is_blank(cell):
+            if name in used or name in self._suspects or _is_structure(name, self.kind) or is_blank(cell):
                 continue
             self.unshown[name] = None
-            if not _is_harmless(name, fields, kind) and not _adds_nothing(name, cell, question):
+            if not _is_harmless(name, fields, self.kind) and not _adds_nothing(name, cell, question):
                 self._suspects[name] = None
 
     def warnings(self, path: Path) -> Iterator[str]:
+        if self.unanswered:
+            yield f"Left out {len(self.unanswered)} of {self.rows:,} rows. {self.unanswered[0]}"
         for topic, (place, message) in self._doubts.items():
             more = self._counts[topic] - 1
             yield f"{place} and {more:,} more: {message}" if more else f"{place}: {message}"

@@ -6,7 +6,6 @@ A process can always be ended.
 
 import os
 import threading
-import weakref
 from pathlib import Path
 
 from agentgym.common.processes import WorkerError, WorkerProcess
@@ -18,6 +17,9 @@ START_SECONDS = 120.0
 MOST_WORKERS = min(4, os.cpu_count() or 1)
 _VARIABLES = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
+# Slots and idle workers by process: a fork has neither its parent's workers nor the threads that held slots.
+_pools: dict[int, tuple[threading.Semaphore, list[WorkerProcess]]] = {}
+
 
 class Overrun(Exception):
     """A comparison took more time or memory than it may."""
@@ -25,10 +27,14 @@ class Overrun(Exception):
 
 def equivalent(gold: str, answer: str) -> bool:
     """Whether two LaTeX answers mean the same. Waiting for a worker does not count towards the deadline."""
-    with _pool.slots:
+    slots, idle = _pools.setdefault(os.getpid(), (threading.Semaphore(MOST_WORKERS), []))
+    with slots:
         # A worker may have been killed from outside, so only a second death is blamed on the answer.
-        for take_worker in (_pool.idle_or_new, _pool.new):
-            worker = take_worker()
+        for is_retry in (False, True):
+            try:
+                worker = _new_worker() if is_retry else idle.pop()
+            except IndexError:
+                worker = _new_worker()
             try:
                 verdict = worker.request(gold, answer, seconds=DEADLINE_SECONDS)
             except WorkerError as error:
@@ -36,47 +42,16 @@ def equivalent(gold: str, answer: str) -> bool:
                 if error.timed_out:
                     break
             else:
-                _pool.idle.append(worker)
+                idle.append(worker)
                 return verdict
     raise Overrun
 
 
-def stop_workers() -> None:
-    """End the workers. The next comparison starts a new one."""
-    _pool.idle.clear()
-    for worker in list(_pool.workers):
+def _new_worker() -> WorkerProcess:
+    worker = WorkerProcess("math-verify", PROGRAM, environment=os.environ | _VARIABLES)
+    try:
+        worker.receive(START_SECONDS)  # it says when it is ready
+    except WorkerError as error:
         worker.stop()
-
-
-class _Pool:
-    def __init__(self) -> None:
-        self.workers: weakref.WeakSet[WorkerProcess] = weakref.WeakSet()
-        self.idle: list[WorkerProcess] = []
-        self.slots = threading.Semaphore(MOST_WORKERS)
-
-    def idle_or_new(self) -> WorkerProcess:
-        try:
-            return self.idle.pop()
-        except IndexError:
-            return self.new()
-
-    def new(self) -> WorkerProcess:
-        worker = WorkerProcess("math-verify", PROGRAM, environment=os.environ | _VARIABLES)
-        self.workers.add(worker)
-        try:
-            worker.receive(START_SECONDS)  # it says when it is ready
-        except WorkerError as error:
-            worker.stop()
-            raise EnvError(f"Cannot start a process for math-verify: {error}") from None
-        return worker
-
-
-def _replace_pool() -> None:
-    """A fork cannot use its parent's workers, and has none of the threads that held slots."""
-    global _pool
-    _pool = _Pool()
-
-
-_pool = _Pool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_replace_pool)
+        raise EnvError(f"Cannot start a process for math-verify: {error}") from None
+    return worker

@@ -11,7 +11,6 @@ from agentgym.questions.records import Question
 LETTERS = ascii_uppercase
 
 SameValue = Callable[[str, str], bool]  # of an option and some other text
-Choice = tuple[tuple[str, ...], tuple[str, ...]]
 
 # \textbf, the delimiters of a formula, bold marks and braces
 _MARKUP = re.compile(r"\\(?:(?:text|math)[a-z]{0,6}|mbox)(?= ?\{)|\\[()\[\]!]|\*\*|[${}`]")
@@ -56,18 +55,13 @@ _LETTERS_ALONE = re.compile(r"[(\[]?([A-Za-z]|[A-Z](?:,? ?[A-Z]){1,9})[)\].]?") 
 _LABELLED = re.compile(r"\(?[A-Z][).:] ?\S")  # B. 12 kg
 
 
-def options_of(question: Question, same_value: SameValue | None = None) -> Choice | None:
+def options_of(question: Question) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
     """The options and the right letters, or None if the question is not multiple choice.
 
-    Options in the text count if the gold is a letter among them, or several, such as ACD. With `same_value`,
-    they count if the gold is one option's value.
+    Options in the text count if the gold is a letter among them, or several, such as ACD.
     """
     if question.options:
         return question.options, question.answers
-    if same_value:
-        options = listed_options(question.text)
-        letters = options_with_text(question.answers[0], options, same_value)
-        return (options, tuple(letters)) if len(letters) == 1 else None
     right = []
     for gold in question.answers:
         if len(gold) > LONGEST_ANSWER:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from agentgym.questions.grading.kinds import Comparison
@@ -36,35 +36,28 @@ def grade(reply: str, question: Question) -> Verdict:
     """Grade a bare answer, or a longer reply that marks its answer. No reply raises."""
     if verdict := grade_choice(reply, question):
         return Verdict(verdict.correct, verdict.answer)
-    golds = [_words(_plain(gold)) for gold in question.answers if len(gold) <= LONGEST_ANSWER]
+    golds = {gold: _words(_plain(gold)) for gold in question.answers if len(gold) <= LONGEST_ANSWER}
     offered = final_answers(reply) or [without_reasoning(reply)]
-    answers = {
-        _gold_it_equals(text, question) or _shared_form(text, golds) if len(text) <= LONGEST_ANSWER else ""
-        for text in offered
-    }
+    answers = {_shared_form(text, question.text, golds) for text in offered}
     answer = answers.pop() if len(answers) == 1 else ""
-    return Verdict(bool(answer) and answer in golds, answer)
+    return Verdict(bool(answer) and answer in golds.values(), answer)
 
 
-def _gold_it_equals(text: str, question: Question) -> str:
-    """The shared form of a gold number, quantity, time, date or ratio that `text` spells in its own way."""
-    comparison = Comparison(question.text, symbolic=False)
-    for gold in question.answers:
-        if len(gold) > LONGEST_ANSWER:
-            continue
+def _shared_form(text: str, question: str, golds: Mapping[str, str]) -> str:
+    """The form that `text` shares with equal answers. `golds` has each gold with its own."""
+    if len(text) > LONGEST_ANSWER:
+        return ""
+    comparison = Comparison(question, symbolic=False)
+    for gold, form in golds.items():
         bare = undressed(gold)
         if comparison.kind_of(bare) in MEASURED and comparison.equal(bare, undressed(text)):
-            return _words(_plain(gold))
-    return ""
-
-
-def _shared_form(text: str, golds: Sequence[str]) -> str:
-    plain = _plain(text)
-    if (words := _words(plain)) in golds:
+            return form
+    plain, forms = _plain(text), golds.values()
+    if (words := _words(plain)) in forms:
         return words
-    if {"yes", "no"} & set(golds) and (found := _YES_OR_NO.match(plain)):
+    if {"yes", "no"} & set(forms) and (found := _YES_OR_NO.match(plain)):
         return found[1]
-    if any(map(read_amount, golds)):
+    if any(map(read_amount, forms)):
         return _COUNTS.get(words) or _number(_COUNTED.sub("", plain)) or words
     return words
 

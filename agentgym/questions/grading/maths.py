@@ -3,8 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from agentgym.questions.grading import checkers, cues
-from agentgym.questions.grading.choices import chosen_option, chosen_options, options_of
+from agentgym.questions.grading import checkers, choices, cues
 from agentgym.questions.grading.expressions import SENTENCE_WORDS
 from agentgym.questions.grading.kinds import Comparison
 from agentgym.questions.grading.notation import spelling, undressed, with_text_unwrapped, words_in
@@ -46,10 +45,11 @@ def grade(reply: str, question: Question, symbolic: bool = True) -> Verdict:
         return Verdict(False, "")
     comparison = Comparison(question.text, symbolic)
     # The gold may be the value of an option that the question lists, and the answer its letter.
-    if _MAY_NAME_AN_OPTION.search(read) and (choice := options_of(question, _same_value)):
-        by_option = _by_option(reply, question, *choice)
-        if by_option.answer:
-            return Verdict(by_option.correct, question.answers[0] if by_option.correct else read)
+    if _MAY_NAME_AN_OPTION.search(read):
+        options = choices.listed_options(question.text)
+        right = choices.options_with_text(question.answers[0], options, _same_value)
+        if len(right) == 1 and (letter := choices.chosen_option(reply, options, _same_value)):
+            return Verdict(True, question.answers[0]) if letter in right else Verdict(False, read)
     try:
         if any(_is_right(answers, gold, comparison) for gold in question.answers):
             return Verdict(True, read)
@@ -61,13 +61,21 @@ def grade(reply: str, question: Question, symbolic: bool = True) -> Verdict:
 
 def grade_choice(reply: str, question: Question) -> Verdict | None:
     """The verdict if the question is multiple choice, with its options in a column or in its text."""
-    choice = options_of(question)
-    return _by_option(reply, question, *choice) if choice else None
+    if not (choice := choices.options_of(question)):
+        return None
+    options, right = choice
+    if len(right[0]) == 1:
+        letters = choices.chosen_option(reply, options, _same_value)
+    else:
+        letters = choices.chosen_options(reply, options)
+        is_set = not cues.mentions_order(question.text) and list(right[0]) == sorted(right[0])
+        letters = "".join(sorted(letters)) if is_set else letters
+    return Verdict(bool(letters) and letters in right, letters)
 
 
 def kind_of_gold(question: Question) -> str:
     """How the question's first gold is compared: as a choice, or as one of `kinds.Kind`."""
-    if options_of(question):
+    if choices.options_of(question):
         return "choice"
     return Comparison(question.text).kind_of(undressed(question.answers[0][:LONGEST_ANSWER]))
 
@@ -77,16 +85,6 @@ def shared_form(answer: str) -> str:
     bare = undressed(answer)
     number = read_amount(with_text_unwrapped(bare))
     return str(number.value) if number else spelling(bare)
-
-
-def _by_option(reply: str, question: Question, options: tuple[str, ...], right: tuple[str, ...]) -> Verdict:
-    if len(right[0]) == 1:
-        letters = chosen_option(reply, options, _same_value)
-    else:
-        letters = chosen_options(reply, options)
-        is_set = not cues.mentions_order(question.text) and list(right[0]) == sorted(right[0])
-        letters = "".join(sorted(letters)) if is_set else letters
-    return Verdict(bool(letters) and letters in right, letters)
 
 
 def _same_value(option: str, text: str) -> bool:

@@ -29,7 +29,10 @@ _SIGNS = str.maketrans(
 ) | {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}  # full-width digits and signs
 _SUPERSCRIPTS = "\u2070\xb9\xb2\xb3\u2074\u2075\u2076\u2077\u2078\u2079\u207a\u207b"
 _LOWERED = str.maketrans(_SUPERSCRIPTS, "0123456789+-")
-_VULGAR_FRACTION = re.compile("[\xbc-\xbe\u2150-\u215e]")  # a half or a third as one character
+_VULGAR_FRACTIONS = {  # a half or a third as one character
+    code: r"\frac{{{}}}{{{}}}".format(*unicodedata.normalize("NFKC", chr(code)).split("\u2044"))
+    for code in (*range(0xBC, 0xBF), *range(0x2150, 0x215F))
+}
 _WRAPPERS = (("$$", "$$"), ("$", "$"), (r"\(", r"\)"), (r"\[", r"\]"), ("**", "**"), ("`", "`"), ('"', '"'))
 TEXT = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|mbox|math(?:rm|bf))\s*\{([^{}]*)\}")  # \text{...}
 # "sec" is a function only before an argument, and else a second.
@@ -71,17 +74,12 @@ def undressed(answer: str) -> str:
 def _without_unicode_signs(answer: str) -> str:
     text = re.sub(f"[{_SUPERSCRIPTS}]+", _power, answer)
     text = re.sub(r"\u221a(\d{2,})", r"\\sqrt{\1}", text)  # a typed root covers the whole number
-    return _VULGAR_FRACTION.sub(_fraction, text).translate(_SIGNS)
+    return text.translate(_VULGAR_FRACTIONS).translate(_SIGNS)
 
 
 def _power(superscripts: re.Match[str]) -> str:
     digits = superscripts[0].translate(_LOWERED)
     return f"^{digits}" if len(digits) == 1 else f"^{{{digits}}}"
-
-
-def _fraction(character: re.Match[str]) -> str:
-    top, bottom = unicodedata.normalize("NFKC", character[0]).split("\u2044")
-    return rf"\frac{{{top}}}{{{bottom}}}"
 
 
 def _unwrapped(text: str) -> str:

@@ -37,11 +37,7 @@ class Time(NamedTuple):
     minute: int
     second: float
     half: str  # "a" or "p" where the text says so, else empty
-    is_24_hour: bool  # as 07:15 and 19:15 are
-
-    @property
-    def hour_of_day(self) -> int:
-        return self.hour % 12 + 12 * (self.half == "p") if self.half else self.hour
+    hour_of_day: int | None  # where the text settles it, as 7 pm, 07:15 and 19:15 do
 
 
 class Date(NamedTuple):
@@ -64,15 +60,17 @@ def read_time(text: str, bare_hour: bool = False) -> Time | None:
     is_afternoon_twice = half == "p" and hour < 24 and found["minute"]  # 19:15 pm
     if half and not (1 <= hour <= 12 or is_afternoon_twice):
         return None
-    is_24_hour = not half and (hour > 12 or found["hour"].startswith("0"))
-    return Time(hour, int(found["minute"] or 0), float(found["second"] or 0), half or "", is_24_hour)
+    hour_of_day = hour if hour > 12 or found["hour"].startswith("0") else None
+    if half:
+        hour_of_day = hour % 12 + 12 * (half == "p")
+    return Time(hour, int(found["minute"] or 0), float(found["second"] or 0), half or "", hour_of_day)
 
 
 def same_time(gold: Time, answer: Time) -> bool:
     """a.m. and p.m. count as a unit does: either side may leave it out, and they may not disagree."""
     if (gold.minute, gold.second) != (answer.minute, answer.second):
         return False
-    if (gold.half or gold.is_24_hour) and (answer.half or answer.is_24_hour):
+    if None not in (gold.hour_of_day, answer.hour_of_day):
         return gold.hour_of_day == answer.hour_of_day
     return gold.hour == answer.hour
 

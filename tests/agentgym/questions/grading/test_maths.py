@@ -168,7 +168,8 @@ def test_an_overrun_scores_nothing_and_threads_agree(monkeypatch):
 
 def test_a_killed_worker_is_replaced():
     assert verdict("1+1", "2").correct
-    for worker in checkers._pool.workers:
+    _, idle = checkers._pools[os.getpid()]
+    for worker in idle:
         worker.process.kill()
     assert verdict("1+1", "2") == Verdict(True, "1+1", False)
 
@@ -185,7 +186,7 @@ def test_a_daemonic_fork_starts_its_own_worker():
 
 
 def test_a_busy_worker_ends_without_its_parent():
-    worker = checkers._pool.new()
+    worker = checkers._new_worker()
     worker.send([0.1, ["2", TOWER]])  # a request that nobody here is timing
     assert worker.process.wait(60) == 1
     assert worker.process.stdout.read() == b""
@@ -196,7 +197,7 @@ def test_a_busy_worker_ends_without_its_parent():
     [(sys, "executable", "/no/such/python"), (checkers, "PROGRAM", "no_such_module")],
 )
 def test_a_worker_that_cannot_start_is_an_env_error(monkeypatch, owner, name, value):
-    checkers.stop_workers()
+    monkeypatch.setattr(checkers, "_pools", {})
     monkeypatch.setattr(owner, name, value)
     with pytest.raises(EnvError, match=r"(?s)Cannot start a process for math-verify.*no.such"):
         verdict("1+1", "2")
