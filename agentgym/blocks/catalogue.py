@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import cache
+from typing import Any
 
 from agentgym.blocks import facts
 from agentgym.blocks.recipes import recipes, smelting
-from agentgym.blocks.task import BlockTask, Goal, Placement, Screen, Supply
+from agentgym.blocks.task import CATEGORIES, BlockTask, Goal, Placement, Screen, Supply
 from agentgym.blocks.wording import STATIONS, instruction
 
 _RIGHT, _AHEAD = (-3, 3), (3, 7)
@@ -59,35 +60,24 @@ def _tool(block: facts.Block) -> str:
     return min(block.harvest_tools, key=lambda tool: (not tool.startswith("diamond_"), tool))
 
 
+def _task(task_id: str, counter: str, name: str, screen: Screen | None = None, **setting: Any) -> BlockTask:
+    goal = Goal(counter, (name,))
+    return BlockTask(task_id, instruction(goal, screen), CATEGORIES[counter], goal, screen=screen, **setting)
+
+
 def _mine(block: facts.Block) -> BlockTask:
-    goal = Goal("mine_block", (block.name,))
-    return BlockTask(
-        f"mine/{block.name}",
-        instruction(goal),
-        "embodied",
-        goal,
-        inventory=(Supply((_tool(block),), slot=0),),
-        blocks=_among_decoys(block.name, _DECOY_BLOCKS),
-    )
+    tool, blocks = Supply((_tool(block),), slot=0), _among_decoys(block.name, _DECOY_BLOCKS)
+    return _task(f"mine/{block.name}", "mine_block", block.name, inventory=(tool,), blocks=blocks)
 
 
 def _use(station: str) -> BlockTask:
-    goal = Goal("custom", (STATIONS[station],))
-    blocks = _among_decoys(station, STATIONS)
-    return BlockTask(f"use/{station}", instruction(goal), "embodied", goal, blocks=blocks)
+    return _task(f"use/{station}", "custom", STATIONS[station], blocks=_among_decoys(station, STATIONS))
 
 
 def _kill(mob: str) -> BlockTask:
-    goal = Goal("kill_entity", (mob,))
-    return BlockTask(
-        f"kill/{mob}",
-        instruction(goal),
-        "combat",
-        goal,
-        inventory=(Supply(("diamond_sword",), slot=0),),
-        mobs=_among_decoys(mob, _DECOY_MOBS),
-        commands=("/time set night",) if mob in _BURN_BY_DAY else (),
-    )
+    sword, mobs = Supply(("diamond_sword",), slot=0), _among_decoys(mob, _DECOY_MOBS)
+    commands = ("/time set night",) if mob in _BURN_BY_DAY else ()
+    return _task(f"kill/{mob}", "kill_entity", mob, inventory=(sword,), mobs=mobs, commands=commands)
 
 
 def _craft(item: str) -> BlockTask:
@@ -101,7 +91,6 @@ def _smelt(source: str, item: str) -> BlockTask:
 
 
 def _at_screen(kind: str, item: str, ingredients: tuple[str, ...], screen: Screen) -> BlockTask:
-    goal = Goal("craft_item", (item,))
     decoys = _unlike((item, *ingredients), _DECOY_ITEMS)
     inventory = (
         *(
@@ -111,9 +100,7 @@ def _at_screen(kind: str, item: str, ingredients: tuple[str, ...], screen: Scree
         Supply(decoys, (1, 8)),
         Supply(decoys + ("air",) * len(decoys), (1, 8)),  # there half of the time
     )
-    return BlockTask(
-        f"{kind}/{item}", instruction(goal, screen), "gui", goal, inventory=inventory, screen=screen
-    )
+    return _task(f"{kind}/{item}", "craft_item", item, screen, inventory=inventory)
 
 
 def _among_decoys(target: str, pool: Iterable[str]) -> tuple[Placement, ...]:

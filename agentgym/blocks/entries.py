@@ -11,15 +11,9 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError, field_validator, model_validator
 
 from agentgym.blocks import facts
-from agentgym.blocks.task import SLOTS, Between, Category, Goal, Supply
+from agentgym.blocks.task import CATEGORIES, SLOTS, Between, Goal, Supply
 from agentgym.errors import InputError, unknown
 
-CATEGORIES: dict[str, Category] = {
-    "mine_block": "embodied",
-    "custom": "embodied",
-    "craft_item": "gui",
-    "kill_entity": "combat",
-}
 _KNOWN: dict[str, Callable[[], Collection[str]]] = {
     "block": facts.blocks,
     "item": lambda: {"air", *facts.items()},

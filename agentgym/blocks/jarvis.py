@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import Field, FiniteFloat
 
-from agentgym.blocks.entries import CATEGORIES, Fields, Names, Stack, block_position, noting_faults
-from agentgym.blocks.task import BlockTask, Goal, Placement, Screen
+from agentgym.blocks.entries import Fields, Names, Stack, block_position, noting_faults
+from agentgym.blocks.task import CATEGORIES, BlockTask, Goal, Placement, Screen
 from agentgym.blocks.task_set import TaskSet
 from agentgym.blocks.wording import instruction
 from agentgym.common.files import read_text

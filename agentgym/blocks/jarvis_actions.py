@@ -45,21 +45,16 @@ def bin_degrees(number: int) -> float:
 def parse_jarvis(text: str) -> list[Controls] | None:
     """One action for each run of tokens from begin to end, or None if `text` holds anything else."""
     pieces = _TOKEN.split(text)
-    if "".join(pieces[::2]).strip():
+    *runs, unfinished = " ".join(pieces[1::2]).split(str(_END))
+    if unfinished or "".join(pieces[::2]).strip():
         return None
     actions = []
-    chosen: dict[int, int] | None = None  # by a group's first token; None between actions
-    for token in map(int, pieces[1::2]):
-        if chosen is None and token == _BEGIN:
-            chosen = {}
-        elif chosen is not None and token == _END:
-            actions.append(_controls(chosen))
-            chosen = None
-        elif chosen is not None and token in _FIRST_OF:
-            chosen[_FIRST_OF[token]] = token - _FIRST_OF[token]
-        else:
+    for run in runs:
+        tokens = list(map(int, run.split()))
+        if tokens[:1] != [_BEGIN] or not all(token in _FIRST_OF for token in tokens[1:]):
             return None
-    return actions if actions and chosen is None else None
+        actions.append(_controls(tokens[1:]))
+    return actions or None
 
 
 def to_jarvis(controls: Controls) -> str:
@@ -77,7 +72,8 @@ def to_jarvis(controls: Controls) -> str:
     return text
 
 
-def _controls(chosen: dict[int, int]) -> Controls:
+def _controls(tokens: list[int]) -> Controls:
+    chosen = {_FIRST_OF[token]: token - _FIRST_OF[token] for token in tokens}  # by a group's first token
     down = {buttons[chosen[first] - 1] for first, buttons in _GROUPS.items() if chosen.get(first)}
     if "inventory" in down:
         down = {"inventory"}  # as in JARVIS-VLA's decoder

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import Field, FiniteFloat
 
-from agentgym.blocks.entries import CATEGORIES, Fields, Names, Stack, block_position, noting_faults
+from agentgym.blocks.entries import Fields, Names, Stack, block_position, noting_faults
 from agentgym.blocks.recipes import smelting
-from agentgym.blocks.task import BODY, BlockTask, Goal, Offset, Placement, Screen, Supply
+from agentgym.blocks.task import BODY, CATEGORIES, BlockTask, Goal, Offset, Placement, Screen, Supply
 from agentgym.blocks.task_set import TaskSet
 from agentgym.blocks.wording import instruction, usable_recipe
 from agentgym.common.files import read_text

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import chain
 
 from agentgym.blocks import facts
 
@@ -99,9 +100,8 @@ def crafted(grid: Shape) -> tuple[str, int] | None:
         return None
     shape = _trimmed(grid)
     for view in (shape, tuple(row[::-1] for row in shape)):
-        cells = _filled(view)
         for made, accepted in _shaped().get(_outline(view), {}).items():
-            if all(item in choices for item, choices in zip(cells, accepted, strict=True)):
+            if accepted.issuperset(enumerate(_filled(view))):
                 return made
     return _shapeless().get(tuple(sorted(filled)))
 
@@ -121,27 +121,19 @@ def _trimmed(grid: Shape) -> Shape:
 
 
 @cache
-def _shaped() -> dict[tuple[tuple[bool, ...], ...], dict[tuple[str, int], list[set[str]]]]:
-    """By outline and then by product: the items that each filled cell accepts."""
-    index: dict = defaultdict(dict)
-    for variants in recipes().values():
-        for recipe in variants:
-            if recipe.shape:
-                blank: list[set[str]] = [set() for _ in recipe.ingredients]
-                accepted = index[_outline(recipe.shape)].setdefault((recipe.result, recipe.count), blank)
-                for choices, item in zip(accepted, recipe.ingredients, strict=True):
-                    choices.add(item)
-    return dict(index)
+def _shaped() -> dict[tuple[tuple[bool, ...], ...], dict[tuple[str, int], set[tuple[int, str]]]]:
+    """By outline and then by product: the pairs of a filled cell's number and an item that it accepts."""
+    index: dict = defaultdict(lambda: defaultdict(set))
+    for recipe in chain(*recipes().values()):
+        if recipe.shape:
+            index[_outline(recipe.shape)][recipe.result, recipe.count].update(enumerate(recipe.ingredients))
+    return index
 
 
 @cache
 def _shapeless() -> dict[tuple[str, ...], tuple[str, int]]:
-    return {
-        tuple(sorted(recipe.ingredients)): (recipe.result, recipe.count)
-        for variants in recipes().values()
-        for recipe in variants
-        if recipe.shape is None
-    }
+    shapeless = (recipe for recipe in chain(*recipes().values()) if recipe.shape is None)
+    return {tuple(sorted(recipe.ingredients)): (recipe.result, recipe.count) for recipe in shapeless}
 
 
 @cache

@@ -9,6 +9,7 @@ from agentgym.blocks.catalogue import catalogue
 from agentgym.blocks.task_set import SPLITS, TaskSet
 from agentgym.common.splits import choose_split
 from agentgym.errors import InputError
+from agentgym.readers.streams import stamp
 
 Data = str | os.PathLike[str] | None
 Patterns = str | Sequence[str] | None
@@ -20,9 +21,16 @@ def load_tasks(data: Data = None) -> TaskSet:
         return _catalogue()
     if not isinstance(data, str | os.PathLike) or not str(data):
         raise InputError(f"data is the path of a task file or folder, not {data!r}.")
-    from agentgym.blocks.task_files import read_tasks  # pydantic is slow to import
+    from agentgym.blocks.jarvis import SUFFIXES  # pydantic is slow to import
 
-    return read_tasks(Path(data).expanduser().resolve())
+    path = Path(data).expanduser().resolve()
+    files = [path]
+    if path.is_dir():
+        typed = (file for file in path.rglob("*") if file.suffix.lower() in (".json", *SUFFIXES))
+        files = [file for file in typed if not any(part[0] == "." for part in file.relative_to(path).parts)]
+    # The stamps are part of the cache's key. They include the files beside `path`, which it may build on.
+    beside = [base for suffix in SUFFIXES for base in path.parent.glob(f"*{suffix}")]
+    return _read(path, tuple(sorted(files)), tuple(map(stamp, sorted({*files, *beside}))))
 
 
 def choose_tasks(source: TaskSet, split: str, tasks: Patterns) -> TaskSet:
@@ -42,6 +50,32 @@ def choose_tasks(source: TaskSet, split: str, tasks: Patterns) -> TaskSet:
 @cache
 def _catalogue() -> TaskSet:
     return TaskSet(catalogue())
+
+
+@lru_cache(maxsize=8)
+def _read(path: Path, files: tuple[Path, ...], stamps: object) -> TaskSet:
+    from agentgym.blocks import jarvis, openha
+
+    yaml_files = [file for file in files if file.suffix.lower() in jarvis.SUFFIXES]
+    parts = [
+        openha.read_openha(file)
+        for file in files
+        if file not in yaml_files and (file == path or openha.holds_tasks(file))
+    ]
+    whole = TaskSet()
+    for part in parts + jarvis.read_jarvis(yaml_files):
+        repeated = {*part.tasks, *part.broken} & {*whole.tasks, *whole.broken}
+        if repeated:
+            raise InputError(f"Two files in {path} define the task {min(repeated)!r}.")
+        whole.tasks |= part.tasks
+        whole.broken |= part.broken
+        whole.mended |= part.mended
+        whole.unlisted |= part.unlisted
+    if not whole.tasks:
+        advice = whole.report()[:2000] or "Expected OpenHA's JSON files or JARVIS-VLA's YAML files."
+        detail = f"\n{advice}" if len(whole.broken) > 1 else f" {advice.strip()}"
+        raise InputError(f"{path} holds no usable task.{detail}")
+    return whole
 
 
 @lru_cache(maxsize=32)

@@ -11,6 +11,12 @@ Screen = Literal["inventory", "crafting_table", "furnace"]
 Between = tuple[int, int]  # both ends included
 Offset = tuple[int, int, int]  # blocks to the player's right, above its feet, and ahead of it
 
+CATEGORIES: dict[str, Category] = {
+    "mine_block": "embodied",
+    "custom": "embodied",
+    "craft_item": "gui",
+    "kill_entity": "combat",
+}
 SLOTS = 36  # 0 to 8 are the hotbar, and 9 is the top left of the inventory
 BODY = ((0, 0, 0), (0, 1, 0))  # the offsets that the player fills
 _TRIES = 50

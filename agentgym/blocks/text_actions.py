@@ -43,16 +43,12 @@ def to_text(controls: Controls) -> str:
 
 @lru_cache(maxsize=4096)
 def _parse_action(action: str) -> Controls | None:
+    if _PART.sub("", action):
+        return None
     buttons: set[str] = set()
     move: list[float] = []
-    at = 0
-    while at < len(action):
-        part = _PART.match(action, at)
-        if part is None:
-            return None
-        at = part.end()
-        verb, inside = part[1], (part[2] or "").strip()
-        arguments = [argument.strip().strip("'\"") for argument in inside.split(",")] if inside else []
+    for verb, inside in _PART.findall(action):
+        arguments = [word.strip().strip("'\"") for word in inside.split(",")] if inside.strip() else []
         if verb == "move":
             if move or len(arguments) != 2 or not all(map(_NUMBER.fullmatch, arguments)):
                 return None

@@ -21,8 +21,7 @@ class Form(NamedTuple):
 
 def _post(width: int, bottom: int, top: int) -> Box:
     """Square, in the middle of the cell."""
-    edge = (16 - width) // 2
-    return edge, bottom, edge, 16 - edge, top, 16 - edge
+    return _panel(width, bottom, top, thickness=width)
 
 
 def _panel(width: int, bottom: int, top: int, thickness: int = 2) -> Box:

@@ -1,7 +1,5 @@
 """VoxelCraft as a `Game`: it routes each tick's controls, and draws only when a frame is asked for."""
 
-from collections import Counter
-
 import numpy as np
 
 from agentgym.blocks.game import DEGREES_PER_UNIT, HOTBAR, Controls
@@ -9,7 +7,7 @@ from agentgym.blocks.task import Start
 from agentgym.voxelcraft import layout, stage
 from agentgym.voxelcraft.hands import Hands
 from agentgym.voxelcraft.menu import Menu
-from agentgym.voxelcraft.pack import HOTBAR_SLOTS, take
+from agentgym.voxelcraft.pack import HOTBAR_SLOTS, OFFHAND, take
 from agentgym.voxelcraft.scene import HudView, WorldView
 from agentgym.voxelcraft.view.renderer import Renderer
 from agentgym.voxelcraft.world import World
@@ -25,18 +23,14 @@ class VoxelGame:
     def __init__(self, frame_size: tuple[int, int] = (640, 360), gui_scale: int = 1) -> None:
         self._renderer = Renderer(frame_size, gui_scale)
         self._reach = layout.cursor_reach(frame_size, gui_scale)
-        self._started = False
 
     def start(self, start: Start) -> None:
-        # Edits go on rising, so that the renderer cannot take the new world for the last.
-        world = self.world = stage.build(start, self.world.edits + 1 if self._started else 0)
-        self._started = True
-        self._counters: Counter[tuple[str, str]] = Counter()
-        self._hands = Hands(world, self._counters)
+        world = self.world = stage.build(start)
+        self._hands = Hands(world)
         self.held = _NONE
         screen = start.task.screen
         furnace = next(iter(world.furnaces.values())) if screen == "furnace" else None
-        self.menu = Menu(screen, world.player.pack, furnace) if screen else None
+        self.menu = Menu(screen, world, furnace) if screen else None
 
     def tick(self, controls: Controls) -> None:
         player, buttons = self.world.player, controls.buttons
@@ -67,7 +61,7 @@ class VoxelGame:
         )
 
     def counter(self, counter: str, name: str) -> int:
-        return self._counters.get((counter, name), 0)
+        return self.world.counters.get((counter, name), 0)
 
     def player_died(self) -> bool:
         return not self.world.player.health
@@ -85,11 +79,11 @@ class VoxelGame:
                 if stack and stack[0] == self.world.block(cell):
                     pack.selected = slot
         if "swapHands" in pressed:
-            pack.swap_hands()
+            pack.slots[pack.selected], pack.slots[OFFHAND] = pack.slots[OFFHAND], pack.slots[pack.selected]
         if "drop" in pressed and (dropped := take(pack.slots, pack.selected, 1)):
             self.world.throw(dropped)
         if "inventory" in pressed:
-            self.menu = Menu("inventory", pack)
+            self.menu = Menu("inventory", self.world)
 
     def _work_menu(self, menu: Menu, controls: Controls, pressed: frozenset[str]) -> None:
         if controls.yaw or controls.pitch:
@@ -101,8 +95,5 @@ class VoxelGame:
         if "inventory" in pressed or "ESC" in pressed:
             menu.close()
             self.menu = None
-        while menu.made:
-            item, count = menu.made.pop()
-            self._counters["craft_item", item] += count
         while menu.thrown:
             self.world.throw(menu.thrown.pop())

@@ -1,14 +1,12 @@
 """What the mouse buttons do in the world: mining, fighting, using and placing."""
 
-from collections import Counter
-
 from agentgym.blocks import facts
 from agentgym.blocks.wording import STATIONS
 from agentgym.voxelcraft.menu import Menu
 from agentgym.voxelcraft.mobs import Mob
 from agentgym.voxelcraft.pack import take
 from agentgym.voxelcraft.scene import Cell
-from agentgym.voxelcraft.tools import block_drops, breaking_ticks, mob_drops, weapon
+from agentgym.voxelcraft.tools import block_drops, blow, breaking_ticks, mob_drops
 from agentgym.voxelcraft.world import World, middle
 
 # The entry of the `custom` counter that using a block raises.
@@ -28,8 +26,8 @@ _AIRBORNE_SLOWDOWN = 5
 
 
 class Hands:
-    def __init__(self, world: World, counters: Counter[tuple[str, str]]) -> None:
-        self.world, self.counters = world, counters
+    def __init__(self, world: World) -> None:
+        self.world = world
         self.mining: Cell | None = None
         self.progress = 0.0
         self._item = world.player.pack.in_hand
@@ -78,14 +76,14 @@ class Hands:
         if self.progress > 1 - 1e-9:
             world.set_block(cell, "air")
             world.scatter(block_drops(block, self._item, world.rng), middle(cell))
-            self.counters["mine_block", block] += 1
+            world.counters["mine_block", block] += 1
             self.mining, self._pause_ticks = None, _PAUSE_TICKS + 1
 
     def _strike(self, mob: Mob) -> None:
-        mob.suffer(weapon(self._item).blow(self._rested_ticks), self.world.player.body.feet)
+        mob.suffer(blow(self._item, self._rested_ticks), self.world.player.body.feet)
         if mob.health <= 0:
             self.world.scatter(mob_drops(mob.name, self.world.rng), mob.body.feet)
-            self.counters["kill_entity", mob.name] += 1
+            self.world.counters["kill_entity", mob.name] += 1
 
     def _use(self) -> Menu | None:
         world, player = self.world, self.world.player
@@ -94,11 +92,11 @@ class Hands:
             return None
         block = world.block(aim.cell)
         if block in INTERACTIONS and not (player.sneaking and self._item):
-            self.counters["custom", INTERACTIONS[block]] += 1
+            world.counters["custom", INTERACTIONS[block]] += 1
             if block == "furnace":
-                return Menu("furnace", player.pack, world.furnaces[aim.cell])
+                return Menu("furnace", world, world.furnaces[aim.cell])
             if block == "crafting_table":
-                return Menu("crafting_table", player.pack)
+                return Menu("crafting_table", world)
         elif self._item in facts.blocks() and self._item != "wheat" and self._is_free(aim.beside):
             # The item "wheat" is the harvest, and the block of that name is the crop.
             world.set_block(aim.beside, self._item)

@@ -5,22 +5,22 @@ from agentgym.blocks.recipes import REMAINDERS, SMELTING_TICKS, crafted, fuel_ti
 from agentgym.blocks.task import SLOTS, Screen
 from agentgym.voxelcraft import layout
 from agentgym.voxelcraft.furnace import FUEL, INPUT, OUTPUT, Furnace
-from agentgym.voxelcraft.pack import HOTBAR_SLOTS, OFFHAND, Pack, Slots, room, store, take
+from agentgym.voxelcraft.pack import HOTBAR_SLOTS, OFFHAND, Slots, room, store, take
 from agentgym.voxelcraft.scene import ScreenView, Stack
+from agentgym.voxelcraft.world import World
 
 _ARMOUR = (("_helmet", "_head", "_skull", "carved_pumpkin"), ("_chestplate", "elytra"), "_leggings", "_boots")
 _ALL = 64
 
 
 class Menu:
-    """An open inventory, crafting table or furnace. The game empties `made` and `thrown` after a press."""
+    """An open inventory, crafting table or furnace. The game empties `thrown` after a press."""
 
-    def __init__(self, screen: Screen, pack: Pack, furnace: Furnace | None = None) -> None:
-        self.screen, self.pack, self.furnace = screen, pack, furnace
+    def __init__(self, screen: Screen, world: World, furnace: Furnace | None = None) -> None:
+        self.screen, self.world, self.pack, self.furnace = screen, world, world.player.pack, furnace
         self.side = 3 if screen == "crafting_table" else 2
         self.grid: Slots = [] if furnace else [None] * self.side**2
         self.cursor = layout.CENTRE
-        self.made: list[Stack] = []
         self.thrown: list[Stack] = []
         self._hand: Slots = [None]
         self._preview: Slots = [None]
@@ -136,7 +136,7 @@ class Menu:
         slots, index = self._place(slot)
         taken = take(slots, index, _ALL if slots is self._preview else most)
         if taken and slot.role == "result":
-            self.made.append(taken)
+            self.world.counters["craft_item", taken[0]] += taken[1]
             for cell, stack in enumerate(self.grid):
                 take(self.grid, cell, 1)
                 if stack and stack[0] in REMAINDERS:

@@ -2,8 +2,6 @@
 
 import math
 import random
-from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -50,6 +48,8 @@ _DAMAGE = {
     13: "piglin_brute vindicator",
     15: "iron_golem",
 }
+_HEALTH_OF = {name: health for health, names in _HEALTH.items() for name in names.split()}
+_DAMAGE_OF = {name: damage for damage, names in _DAMAGE.items() for name in names.split()}
 _USUAL_HEALTH, _USUAL_DAMAGE = 20, 3
 _NEUTRAL = ("enderman", "zombified_piglin")
 _FLIERS = ("bat", "bee", "blaze", "ender_dragon", "ghast", "parrot", "phantom", "vex", "wither")
@@ -67,46 +67,20 @@ _FUSE_REACH, _FUSE_TICKS, _BLAST_DAMAGE = 1.7, 30, 22
 _FLOP_CHANCE = 0.04
 
 
-class Species(NamedTuple):
-    width: float
-    height: float
-    health: float
-    damage: float  # 0 for one that flees when it is hit
-    hostile: bool  # attacks unprovoked
-    speed: float  # of a chase or a flight, in blocks a tick; the player walks at 0.216
-    hover: float  # how far above the ground it floats
-    flops: bool
-    steady: bool  # blows do not knock it back
-
-
-@cache
-def species(name: str) -> Species:
-    mob = facts.mobs()[name]
-    return Species(
-        float(mob.width),
-        float(mob.height),
-        _look_up(_HEALTH, name, _USUAL_HEALTH),
-        _look_up(_DAMAGE, name, _USUAL_DAMAGE if mob.hostile else 0),
-        mob.hostile and name not in _NEUTRAL,
-        0.16 if name in _QUICK else 0.05 if name in _SLOW else 0.115,
-        0.8 if name in _FLIERS else 0.0,
-        name in _FISH,
-        name in _STEADY,
-    )
-
-
-def _look_up(table: dict[int, str], name: str, usual: int) -> int:
-    return next((value for value, names in table.items() if name in names.split()), usual)
-
-
 class Mob:
     def __init__(self, name: str, feet: Point, yaw: float) -> None:
         self.name, self.yaw, self.home = name, yaw, feet
-        self.kind = species(name)
+        species = facts.mobs()[name]
+        self.width, self.height = float(species.width), float(species.height)
         # The largest would not fit between the trees.
-        self.body = Body(feet, min(self.kind.width / 2, 0.7), min(self.kind.height, 2.9))
-        self.health = self.kind.health
-        self.angry = self.kind.hostile
+        self.body = Body(feet, min(self.width / 2, 0.7), min(self.height, 2.9))
+        self.health: float = _HEALTH_OF.get(name, _USUAL_HEALTH)
+        # One that does no damage flees when it is hit.
+        self.damage = _DAMAGE_OF.get(name, _USUAL_DAMAGE if species.hostile else 0)
+        # Of a chase or a flight, in blocks a tick. The player walks at 0.216.
+        self.speed = 0.16 if name in _QUICK else 0.05 if name in _SLOW else 0.115
+        self.hover = 0.8 if name in _FLIERS else 0.0  # above the ground
+        self.angry = species.hostile and name not in _NEUTRAL
         self.hurt_ticks = 0
         self._stride = 0.0
         self._strolling = False
@@ -114,12 +88,12 @@ class Mob:
         self._rest_ticks = _ATTACK_TICKS
 
     def bounds(self) -> Bounds:
-        (x, y, z), half, hover = self.body.feet, self.kind.width / 2, self.kind.hover
-        return x - half, y + hover, z - half, x + half, y + hover + self.kind.height, z + half
+        (x, y, z), half, hover = self.body.feet, self.width / 2, self.hover
+        return x - half, y + hover, z - half, x + half, y + hover + self.height, z + half
 
     def figure(self) -> Figure:
         x, y, z = self.body.feet
-        position = (x, y + self.kind.hover, z)
+        position = (x, y + self.hover, z)
         return Figure(self.name, position, self.yaw, hurt=self.hurt_ticks > 0, stride=self._stride)
 
     def suffer(self, damage: float, source: Point) -> None:
@@ -127,28 +101,28 @@ class Mob:
             return
         self.health -= damage
         self.hurt_ticks = HURT_TICKS
-        self.angry = self.kind.damage > 0
+        self.angry = self.damage > 0
         self._flight_ticks = _FLIGHT_TICKS
-        if not self.kind.steady:
+        if self.name not in _STEADY:
             self.body.knock(source, KNOCK_BACK)
 
     def tick(self, cells: np.ndarray, player: Player, rng: random.Random) -> None:
         self.hurt_ticks -= self.hurt_ticks > 0
         (x, y, z), (player_x, player_y, player_z) = self.body.feet, player.body.feet
         east, south = player_x - x, player_z - z
-        distance = math.hypot(east, south) - self.kind.width / 2
+        distance = math.hypot(east, south) - self.width / 2
         if self.angry and distance < _NOTICE:
             self.yaw = bearing(east, south)
-            speed = self.kind.speed if distance > _REACH else 0.0
-            is_level = -player.body.height < player_y - y < self.kind.height + 1
+            speed = self.speed if distance > _REACH else 0.0
+            is_level = -player.body.height < player_y - y < self.height + 1
             self._attack(player, distance if is_level else math.inf)
         elif self._flight_ticks:
             self._flight_ticks -= 1
-            self.yaw, speed = bearing(-east, -south), self.kind.speed
+            self.yaw, speed = bearing(-east, -south), self.speed
         else:
             speed = self._wander(rng)
         ahead_x, _, ahead_z = heading(self.yaw)
-        jump = self.body.blocked or (self.kind.flops and rng.random() < _FLOP_CHANCE)
+        jump = self.body.blocked or (self.name in _FISH and rng.random() < _FLOP_CHANCE)
         self.body.advance(cells, ahead_x * speed, ahead_z * speed, jump)
         self._stride += speed
 
@@ -161,7 +135,7 @@ class Mob:
                 self.health = 0
         elif distance <= _REACH and not self._rest_ticks and not self.hurt_ticks:
             self._rest_ticks = _ATTACK_TICKS
-            player.suffer(self.kind.damage, self.body.feet)
+            player.suffer(self.damage, self.body.feet)
 
     def _wander(self, rng: random.Random) -> float:
         if not self._mood_ticks:
@@ -170,4 +144,4 @@ class Mob:
             if self._strolling:
                 self.yaw = bearing(east, south) if math.hypot(east, south) > _ROAMING else rng.uniform(0, 360)
         self._mood_ticks -= 1
-        return self.kind.speed * _STROLL * self._strolling
+        return self.speed * _STROLL * self._strolling

@@ -67,6 +67,3 @@ class Pack:
     def add(self, stack: Stack) -> Stack | None:
         """Returns what did not fit."""
         return store(self.slots, range(SLOTS), stack)
-
-    def swap_hands(self) -> None:
-        self.slots[self.selected], self.slots[OFFHAND] = self.slots[OFFHAND], self.slots[self.selected]

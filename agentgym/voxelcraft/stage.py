@@ -44,11 +44,11 @@ def goal_blocks(goal: Goal) -> tuple[str, ...]:
     return tuple(name for name in goal.names if goal.counter == "mine_block" and name in facts.blocks())
 
 
-def build(start: Start, edits: int) -> World:
+def build(start: Start) -> World:
     """The episode's first world. It adds any block or mob that the goal needs and the task leaves out."""
     rng, goal, screen = random.Random(start.seed), start.task.goal, start.task.screen
     cells, ground = landscape(start.world_seed)
-    world = World(cells, Player(_feet(SPAWN), Pack(start.inventory)), rng, edits)
+    world = World(cells, Player(_feet(SPAWN), Pack(start.inventory)), rng)
     blocks, mobs = dict(start.blocks), dict(start.mobs)
 
     def supply(placed: dict[Offset, str], names: tuple[str, ...], count: int, spots: list[Offset]) -> None:

@@ -3,7 +3,7 @@
 import math
 import random
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from agentgym.blocks import facts
 from agentgym.voxelcraft.scene import Stack
@@ -33,23 +33,14 @@ _COUNTS = {
 }
 
 
-class Weapon(NamedTuple):
-    damage: float
-    recharge_ticks: float
-
-    def blow(self, rested_ticks: int) -> float:
-        """The damage of a blow so long after the last."""
-        charge = min((rested_ticks + 0.5) / self.recharge_ticks, 1.0)
-        return self.damage * (0.2 + 0.8 * charge * charge)
-
-
-@cache
-def weapon(item: str | None) -> Weapon:
+def blow(item: str | None, rested_ticks: int) -> float:
+    """The damage of a blow so long after the last."""
     tier, _, kind = (item or "").partition("_")
+    damage, swings = (9.0, 1.1) if item == "trident" else (1.0, 4.0)
     if tier in _TIERS and kind in _DAMAGE_AND_SWINGS_A_SECOND:
         damage, swings = (row[_TIERS.index(tier)] for row in _DAMAGE_AND_SWINGS_A_SECOND[kind])
-        return Weapon(damage, 20 / swings)
-    return Weapon(9, 20 / 1.1) if item == "trident" else Weapon(1, 5)
+    charge = min((rested_ticks + 0.5) / (20 / swings), 1.0)
+    return damage * (0.2 + 0.8 * charge * charge)
 
 
 def harvests(item: str | None, block: str) -> bool:

@@ -1,7 +1,8 @@
-"""The blocks, mobs, furnaces and dropped items of one episode."""
+"""The blocks, mobs, furnaces, dropped items and statistics of one episode."""
 
 import math
 import random
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,8 +40,10 @@ class Aim(NamedTuple):
 
 
 class World:
-    def __init__(self, cells: np.ndarray, player: Player, rng: random.Random, edits: int) -> None:
-        self.cells, self.player, self.rng, self.edits = cells, player, rng, edits
+    def __init__(self, cells: np.ndarray, player: Player, rng: random.Random) -> None:
+        self.cells, self.player, self.rng = cells, player, rng
+        self.edits = 0
+        self.counters: Counter[tuple[str, str]] = Counter()
         self.night = False
         self.mobs: list[Mob] = []
         self.litter: list[Litter] = []

@@ -1,6 +1,6 @@
 """The blocks' textures, from blocks.toml."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -17,24 +17,19 @@ def block_faces(name: str) -> np.ndarray:
     """uint8 [3, 16, 16, 4]: the top, side and bottom of the whole cell, of which a box shows its own part."""
     if name not in facts.blocks():
         raise unknown("block", name, facts.blocks())
-    return finished(np.stack([_face(name, face) for face in (TOP, SIDE, BOTTOM)]))
-
-
-def top(name: str) -> np.ndarray:
-    return _face(name, TOP)
-
-
-def side(name: str) -> np.ndarray:
-    return _face(name, SIDE)
+    return finished(np.stack([_face(face, name) for face in (TOP, SIDE, BOTTOM)]))
 
 
 @cache
-def _face(name: str, face: int) -> np.ndarray:
+def _face(face: int, name: str) -> np.ndarray:
     listed = recipes("blocks", name)
     recipe = listed[face % len(listed)]
     if face != TOP and recipe == listed[TOP] and "like " not in recipe:
         return top(name)
-    return paint(recipe, top=top, side=side, like=lambda material: _face(_block_of(material), face))
+    return paint(recipe, top=top, side=side, like=lambda material: _face(face, _block_of(material)))
+
+
+top, side = partial(_face, TOP), partial(_face, SIDE)
 
 
 def _block_of(material: str) -> str:

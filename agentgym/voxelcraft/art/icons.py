@@ -26,14 +26,12 @@ def icon(item: str) -> np.ndarray:
     if item not in facts.items():
         raise unknown("item", item, facts.items())
     (recipe,) = recipes("icons", item)
-    return paint(recipe, top=top, side=side, block=_block, icon=icon)
-
-
-def _block(name: str) -> np.ndarray:
-    return side(name) if form(name).crossed else isometric(name)
+    return paint(recipe, top=top, side=side, block=isometric, icon=icon)
 
 
 def isometric(block: str) -> np.ndarray:
+    if form(block).crossed:
+        return side(block)
     depth, texel, light = _hits(form(block).boxes)
     texels = block_faces(block).reshape(-1, 4)
     depth = np.where(texels[texel, 3] > 0, depth, np.inf)

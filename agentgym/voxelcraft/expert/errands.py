@@ -14,7 +14,7 @@ from agentgym.voxelcraft.geometry import Bounds, enter, heading
 from agentgym.voxelcraft.mobs import Mob
 from agentgym.voxelcraft.pack import HOTBAR_SLOTS, tally
 from agentgym.voxelcraft.stage import goal_blocks
-from agentgym.voxelcraft.tools import breaking_ticks, weapon
+from agentgym.voxelcraft.tools import blow, breaking_ticks
 from agentgym.voxelcraft.world import BLOCK_REACH, MOB_REACH
 
 _WORTH_A_KEY, _WORTH_A_TRIP = 4, 60  # ticks that a better tool must save
@@ -152,9 +152,10 @@ class Expert:
         return act() if (controls.buttons & self._game.held) - {"sneak"} else controls
 
 
+@cache
 def _ticks_to_kill(item: str | None) -> float:
     """The ticks to kill a typical mob with this item, at one blow every 12 ticks."""
-    return 12 * _TYPICAL_HEALTH / weapon(item).blow(12)
+    return 12 * _TYPICAL_HEALTH / blow(item, 12)
 
 
 @cache

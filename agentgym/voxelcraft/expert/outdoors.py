@@ -10,7 +10,7 @@ from agentgym.blocks.game import DEGREES_PER_UNIT, Controls
 from agentgym.voxelcraft.body import STEP_HEIGHT
 from agentgym.voxelcraft.expert.mouse import FINE_RUNGS, WORLD_RUNGS, act, rung
 from agentgym.voxelcraft.geometry import SOLID, Bounds, bearing, block_numbers, cast, enter, heading, hulls
-from agentgym.voxelcraft.scene import VERTICAL_FIELD_OF_VIEW, Point
+from agentgym.voxelcraft.scene import VERTICAL_FIELD_OF_VIEW
 from agentgym.voxelcraft.view.jit import compiled
 from agentgym.voxelcraft.world import World
 
@@ -44,7 +44,8 @@ class Glimpse(NamedTuple):
 def pursue(world: World, boxes: list[Bounds], reach: float, aspect: float, aimed: bool = False) -> Controls:
     """A step towards aiming at the nearest visible box from within `reach`. `aimed` says it is aimed at."""
     player, found_by_turning = world.player, False
-    boxes = nearest_first(boxes, player.eye)
+    x, y, z = (2 * along for along in player.eye)
+    boxes = sorted(boxes, key=lambda b: math.hypot(b[0] + b[3] - x, b[1] + b[4] - y, b[2] + b[5] - z))
     for box in boxes:
         first = None
         for glimpse in glimpses(world, box):
@@ -137,13 +138,6 @@ def in_view(glimpse: Glimpse, pitch: float, aspect: float) -> bool:
     return abs(up * cosine + ahead * sine) < limit and abs(left) < limit * aspect
 
 
-def nearest_first(boxes: list[Bounds], eye: Point) -> list[Bounds]:
-    if len(boxes) < 2:
-        return boxes
-    x, y, z = (2 * along for along in eye)
-    return sorted(boxes, key=lambda b: math.hypot(b[0] + b[3] - x, b[1] + b[4] - y, b[2] + b[5] - z))
-
-
 class BlockFinder:
     """Finds the blocks of some kinds. It searches the world again only after an edit."""
 
@@ -154,9 +148,8 @@ class BlockFinder:
     def boxes(self, world: World, names: tuple[str, ...]) -> list[Bounds]:
         if self._searched != (world.edits, names):
             self._searched = world.edits, names
-            cells = np.concatenate(
-                [_uncovered(world.cells, hulls(), block_numbers()[name]) for name in names]
-            )
+            blocks = (block_numbers()[name] for name in names)
+            cells = np.concatenate([_uncovered(world.cells, hulls(), block) for block in blocks])
             self._found = np.tile(cells, 2) + hulls()[world.cells[tuple(cells.T)], :6]
         found = self._found
         if len(found) > _MOST_BLOCKS:
@@ -168,14 +161,13 @@ class BlockFinder:
 @compiled
 def _uncovered(cells: np.ndarray, table: np.ndarray, block: int) -> np.ndarray:
     """The cells of one kind of block with something other than a solid above or beside them."""
-    width, height, depth = cells.shape
-    flat, found, count = cells.reshape(-1), np.empty((width * depth * 2, 3), np.int64), 0
+    _, height, depth = cells.shape
+    flat = cells.reshape(-1)
+    found: list[int] = []
     for index in range(flat.size):
-        if flat[index] == block and count < len(found):
+        if flat[index] == block:
             for step in (1, -1, depth, height * depth, -height * depth):
                 if 0 <= index + step < flat.size and not table[flat[index + step], SOLID]:
-                    found[count, 0], found[count, 1] = index // (height * depth), index // depth % height
-                    found[count, 2] = index % depth
-                    count += 1
+                    found.extend((index // (height * depth), index // depth % height, index % depth))
                     break
-    return found[:count]
+    return np.array(found).reshape(-1, 3)

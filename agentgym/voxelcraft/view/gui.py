@@ -130,8 +130,7 @@ def draw_pointer(frame: np.ndarray, canvas: Canvas, view: ScreenView) -> None:
 
 def _gauges(view: ScreenView) -> tuple[int, int]:
     """How many rows of the flame and columns of the arrow are lit."""
-    fuel, progress = (min(max(share, 0.0), 1.0) for share in (view.fuel, view.progress))
-    return math.ceil(fuel * sprites.flame().shape[0]), math.ceil(progress * sprites.arrow().shape[1])
+    return math.ceil(view.fuel * len(sprites.flame())), math.ceil(view.progress * sprites.arrow().shape[1])
 
 
 @cache

@@ -38,25 +38,31 @@ SIDE = 16
 LEVELS = 5
 TEXELS = sum((SIDE >> level) ** 2 for level in range(LEVELS))
 CRACK_STAGES = 10
+_MOST_QUADS, _MOST_TEXTURES = 25_000, 3000
 
 
 class Library:
-    """Rows are only ever added, so a table that is read after a model was asked for holds that model."""
+    """The tables have room for every model in the game. A row takes no memory until it is written."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._spans: dict[tuple[Maker, str], Span] = {}
         self._texture_rows: dict[bytes, int] = {}
         self._quad_count = 0
-        self.quads = np.zeros(256, QUAD)
-        self.textures = np.zeros((64, TEXELS), np.uint32)
+        self.quads = np.zeros(_MOST_QUADS, QUAD)
+        self.textures = np.zeros((_MOST_TEXTURES, TEXELS), np.uint32)
         self.covers = np.full(1 << 16, UNLOADED, np.uint16)  # by any value that a cell can hold
         self.block_spans = np.zeros((len(block_names()), 2), np.int64)
 
     def model(self, make: Maker, name: str) -> Span:
         with self._lock:
             if (make, name) not in self._spans:
-                self._spans[make, name] = self._add(make(name))
+                first = self._quad_count
+                for quad in make(name):
+                    fields = quad._asdict() | {"texture": self._texture(quad.picture)}
+                    self.quads[self._quad_count] = tuple(fields[field] for field in QUAD.names or ())
+                    self._quad_count += 1
+                self._spans[make, name] = first, self._quad_count
             return self._spans[make, name]
 
     def load_block(self, index: int) -> None:
@@ -69,22 +75,12 @@ class Library:
         else:
             self.covers[index] = SEE_THROUGH + index
 
-    def _add(self, quads: list[Quad]) -> Span:
-        first, end = self._quad_count, self._quad_count + len(quads)
-        self.quads = _with_room(self.quads, end)
-        for row, quad in enumerate(quads, first):
-            fields = quad._asdict() | {"texture": self._texture(quad.picture)}
-            self.quads[row] = tuple(fields[name] for name in QUAD.names or ())
-        self._quad_count = end
-        return first, end
-
     def _texture(self, picture: np.ndarray | None) -> int:
         if picture is None:
             return -1
         key = picture.tobytes()
         if key not in self._texture_rows:
             row = len(self._texture_rows)
-            self.textures = _with_room(self.textures, row + 1)
             self.textures[row] = pyramid(picture)
             self._texture_rows[key] = row
         return self._texture_rows[key]
@@ -93,12 +89,6 @@ class Library:
 @cache
 def library() -> Library:
     return Library()
-
-
-def _with_room(table: np.ndarray, rows: int) -> np.ndarray:
-    while len(table) < rows:
-        table = np.concatenate([table, np.zeros_like(table)])
-    return table
 
 
 def pyramid(picture: np.ndarray) -> np.ndarray:
@@ -112,13 +102,9 @@ def pyramid(picture: np.ndarray) -> np.ndarray:
     return np.where(shown, red | green << 8 | blue << 16 | 0xFF000000, 0).astype(np.uint32)
 
 
-def cracks(damage: float) -> np.ndarray:
-    """The light, out of 256, that each texel of a damaged block keeps."""
-    return _cracks(min(math.ceil(max(damage, 0.0) * CRACK_STAGES), CRACK_STAGES))
-
-
 @cache
-def _cracks(stage: int) -> np.ndarray:
+def cracks(stage: int) -> np.ndarray:
+    """The light, out of 256, that each texel of a block keeps at a stage from 0 to `CRACK_STAGES`."""
     light = np.full((SIDE, SIDE, 1), 256.0)
     chance = random.Random(4)
     branches = 7

@@ -3,18 +3,18 @@
 import numpy as np
 
 from agentgym.voxelcraft.view.jit import compiled, inlined
-from agentgym.voxelcraft.view.library import AIR, OPAQUE, PARTIAL, UNLOADED, Library
+from agentgym.voxelcraft.view.library import AIR, OPAQUE, PARTIAL, UNLOADED, library
 from agentgym.voxelcraft.view.quads import INNER
 
 
-def exposed_blocks(cells: np.ndarray, models: Library) -> np.ndarray:
+def exposed_blocks(cells: np.ndarray) -> np.ndarray:
     """Rows of x, y, z, the block, and a bit for each of its sides that no neighbour hides."""
     cells = np.ascontiguousarray(cells, np.uint16)
     while True:
-        covers, unloaded = _padded_covers(cells, models.covers)
+        covers, unloaded = _padded_covers(cells, library().covers)
         if unloaded < 0:
             return _exposed(cells, covers)
-        models.load_block(unloaded)
+        library().load_block(unloaded)
 
 
 @compiled

@@ -6,6 +6,7 @@ inequalities, and a face that reaches behind the eye needs no clipping.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,8 @@ Linear = tuple[float, float, float]  # its gain per column and per row, and its 
 # One of them is infinite, which spares each row a branch.
 Edge = tuple[float, float, float]
 Colour = tuple[int, int, int]
+# Each pixel's packed colour and its w, which are scratch space, and the focal length in pixels.
+Film = tuple[np.ndarray, np.ndarray, float]
 
 _NEAR = 1e-3
 _OVERLAP = 1e-6  # closes the seams that rounding would leave between faces
@@ -25,32 +28,32 @@ _HURT = 255, 30, 20
 _OUTLINE_LIGHT = 80
 
 
+class Sky(NamedTuple):
+    horizon: Colour  # also the fog's colour
+    zenith: Colour
+    daylight: float
+
+
 @compiled
 def paint(
-    colours: np.ndarray,
-    nearness: np.ndarray,
-    focal: float,
+    film: Film,
     faces: np.ndarray,
     quads: np.ndarray,
     textures: np.ndarray,
     cracks: np.ndarray,
-    sky: np.ndarray,
-    daylight: float,
-    fog: Colour,
+    sky: Sky,
+    pitch: float,
 ) -> np.ndarray:
-    """An RGB picture. `colours` and `nearness` are scratch space of its size; `sky` has a colour a row."""
+    """An RGB picture of the film's size, for a camera that looks `pitch` radians down."""
+    colours, nearness, focal = film
     height, width = colours.shape
     for y in range(height):
+        backdrop = _sky_colour(sky, math.atan((height / 2 - y - 0.5) / focal) - pitch)
         for x in range(width):
-            colours[y, x], nearness[y, x] = sky[y], 0
+            colours[y, x], nearness[y, x] = backdrop, 0
     for face in faces:
-        quad = quads[face.quad]
-        if quad.texture < 0:
-            continue
-        own = 0.55 if face.hurt else 1.0
-        light = np.uint32(256 * daylight * quad.light * own * (1 - face.fog))
-        haze = _haze(fog, face.fog, (1 - own) * (1 - face.fog))
-        _fill(colours, nearness, focal, face, quad, textures, cracks, light, haze)
+        if quads[face.quad].texture >= 0:
+            _fill(film, face, quads[face.quad], textures, cracks, sky)
     for face in faces:
         if face.aimed and quads[face.quad].outlined:
             _outline(colours, nearness, focal, face)
@@ -67,20 +70,16 @@ def paint(
 
 @inlined
 def _fill(
-    colours: np.ndarray,
-    nearness: np.ndarray,
-    focal: float,
-    face: np.record,
-    quad: np.record,
-    textures: np.ndarray,
-    cracks: np.ndarray,
-    light: np.uint32,
-    haze: np.uint32,
+    film: Film, face: np.record, quad: np.record, textures: np.ndarray, cracks: np.ndarray, sky: Sky
 ) -> None:
+    colours, nearness, focal = film
     height, width = colours.shape
     top, bottom = _rows(face, focal, height)
     if top >= bottom:
         return
+    own = 0.55 if face.hurt else 1.0
+    light = np.uint32(256 * sky.daylight * quad.light * own * (1 - face.fog))
+    haze = _packed(_mix(sky.horizon, face.fog, _HURT, (1 - own) * (1 - face.fog)))
     w, a, b = _planes(face, focal, width, height)
     level = _level(face, quad, w, a, b)
     side = SIDE >> level
@@ -197,11 +196,14 @@ def _cut(edge: Edge, y: int, span: tuple[float, float]) -> tuple[float, float]:
 
 
 @inlined
-def _haze(fog: Colour, fog_share: float, hurt_share: float) -> np.uint32:
-    packed = 0
-    for channel in range(3):
-        packed |= int(fog[channel] * fog_share + _HURT[channel] * hurt_share) << 8 * channel
-    return np.uint32(packed)
+def _sky_colour(sky: Sky, elevation: float) -> np.uint32:
+    share = min(max((elevation - 0.08) / 0.45, 0.0), 1.0)
+    return _packed(_mix(sky.horizon, 1.0, _mix(sky.zenith, 1.0, sky.horizon, -1.0), share))
+
+
+@inlined
+def _packed(colour: Linear) -> np.uint32:
+    return np.uint32(int(colour[0]) | int(colour[1]) << 8 | int(colour[2]) << 16)
 
 
 @inlined

@@ -5,7 +5,7 @@ import numpy as np
 from agentgym.voxelcraft.scene import HudView, ScreenView, WorldView
 from agentgym.voxelcraft.view import gui
 from agentgym.voxelcraft.view.canvas import Canvas
-from agentgym.voxelcraft.view.world import Hand, WorldPainter
+from agentgym.voxelcraft.view.world import WorldPainter
 
 
 class Renderer:
@@ -32,8 +32,7 @@ class Renderer:
             frame = self._behind_pointer(world, hud, screen).copy()
             gui.draw_pointer(frame, self._canvas, screen)
             return frame
-        held = hud.hotbar[hud.selected]
-        frame = self._world.picture(world, Hand(held[0] if held else None, hud.swing)).copy()
+        frame = self._world.picture(world, hud).copy()
         gui.draw_status(frame, self._canvas, hud)
         gui.draw_crosshair(frame, self._canvas)
         return frame

@@ -15,8 +15,9 @@ from agentgym.voxelcraft.art.icons import icon
 from agentgym.voxelcraft.env import VoxelCraftEnv
 from agentgym.voxelcraft.layout import slots
 from agentgym.voxelcraft.scene import Figure, HudView, ScreenView, WorldView
-from agentgym.voxelcraft.view import jit
+from agentgym.voxelcraft.view import jit, quads
 from agentgym.voxelcraft.view.canvas import Canvas
+from agentgym.voxelcraft.view.library import library
 from agentgym.voxelcraft.view.renderer import Renderer
 from agentgym.voxelcraft.view.world import DAY, WorldPainter
 
@@ -253,6 +254,18 @@ def test_caches_never_change_pixels():
 def with_one_change(view, choices, chance):
     field = str(chance.choice(list(choices)))
     return replace(view, **{field: choices[field]})
+
+
+def test_the_tables_have_room_for_every_model():
+    models = library()
+    for make, names in (
+        (quads.block_quads, facts.blocks()),
+        (quads.held_block_quads, facts.blocks().keys() & facts.items()),
+        (quads.item_quads, facts.items()),
+        (quads.mob_quads, facts.mobs()),
+        (quads.arm_quads, [""]),
+    ):
+        assert max(models.model(make, name)[1] for name in names) <= len(models.quads)
 
 
 def test_copies_draw_the_same():
