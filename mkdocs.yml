@@ -80,6 +80,7 @@ nav:
           - VoxelCraft: voxelcraft.md
           - Minecraft: minecraft.md
           - Tasks and actions: block-tasks.md
+      - OpenEnv: openenv.md
       - Training:
           - Settings and run folders: training.md
           - Prompts and wrappers: wrappers.md

@@ -1,5 +1,6 @@
 """What the HTTP clients share: checking a URL, posting within limits of time and size, and retrying."""
 
+import ipaddress
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -9,7 +10,6 @@ import httpx
 T = TypeVar("T")
 
 FIRST_PAUSE_SECONDS = 0.5
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Failure(Exception):
@@ -30,9 +30,16 @@ def http_url(url: str) -> httpx.URL | None:
     return parsed if usable else None
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def client_for(url: httpx.URL, timeout: float, **options: Any) -> httpx.Client:
     """An httpx client. It ignores the environment's proxy for a loopback `url`, which no proxy can reach."""
-    return httpx.Client(timeout=timeout, trust_env=url.host not in _LOOPBACK, **options)
+    return httpx.Client(timeout=timeout, trust_env=not is_loopback(url.host), **options)
 
 
 def post(

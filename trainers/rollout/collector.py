@@ -110,6 +110,7 @@ class Collector:
         self._make = make
         self._live_episodes = live_episodes
         self.env = make()  # for reading metadata and task ids; it plays no episode
+        _tell(self.env, "expect_no_steps")
         self._idle_by_thread: defaultdict[int, list[Chat]] = defaultdict(list)
         self._reports_wins = False
         # Threads would only slow an environment whose steps take microseconds.
@@ -131,6 +132,7 @@ class Collector:
             if episode.trajectory.error:
                 episode.chat.close()
             else:
+                _tell(episode.chat, "end_episode")  # it may hold a server's session, which others wait for
                 self._idle.append(episode.chat)
             on_end(episode.trajectory)
 
@@ -249,6 +251,11 @@ def _ready(live: dict[Episode, Future[Any] | None]) -> list[Episode]:
     for work in done:
         work.result()  # a bug in an environment surfaces here
     return [episode for episode, work in live.items() if work is None or work in done]
+
+
+def _tell(chat: Chat, method: str) -> None:
+    if chat.metadata.get("holds_sessions"):
+        chat.get_wrapper_attr(method)()
 
 
 def _fail(episode: Episode, error: EnvError) -> None:

@@ -1,0 +1,1 @@
+"""OpenEnv's protocol: a server for our environments, and an environment that plays any server."""
