@@ -50,6 +50,7 @@ nav:
       - Benchmark an endpoint: how-to/benchmark-an-endpoint.md
       - Evaluate your own agent: how-to/evaluate-your-own-agent.md
       - Train on your own questions: how-to/train-on-your-questions.md
+      - Train on a reward function: how-to/train-on-a-reward-function.md
       - Learn from another agent: how-to/learn-from-another-agent.md
       - Train in stages: how-to/train-in-stages.md
       - Resume and scale a run: how-to/resume-and-scale.md
@@ -76,6 +77,8 @@ nav:
           - Question files: questions.md
           - Grading: grading.md
           - Retrieval: retrieval.md
+      - Prompts, rewards and tools: prompts.md
+      - Reply formats: reply-formats.md
       - Block worlds:
           - VoxelCraft: voxelcraft.md
           - Minecraft: minecraft.md

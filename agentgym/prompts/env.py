@@ -55,7 +55,11 @@ class PromptsEnv(gymnasium.Env[Observation, str]):
         render_mode: "ansi" for the conversation as text.
     """
 
-    metadata: dict[str, Any] = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
+    metadata: dict[str, Any] = {  # noqa: RUF012
+        "render_modes": ["ansi"],
+        "render_fps": 1,
+        "description": "Your own prompts, reward function and tools",
+    }
 
     def __init__(
         self,

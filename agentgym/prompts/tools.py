@@ -140,5 +140,5 @@ def _schema(parameters: tuple[_Parameter, ...]) -> dict[str, Any]:
         name: {key: value for key, value in entry.items() if key not in ("title", "default")}
         for name, entry in schema["properties"].items()
     }
-    rest = {key: schema[key] for key in ("required", "$defs") if key in schema}
+    rest: dict[str, Any] = {key: schema[key] for key in ("required", "$defs") if key in schema}
     return {"type": "object", "properties": properties, **rest}

@@ -135,7 +135,7 @@ class ChatTemplate:
         ids = [f"call{index:05}" for index in range(count)]  # Mistral wants nine letters or digits
         results = [{"role": "tool", "name": "probe", "tool_call_id": id_, "content": text} for id_ in ids]
         calls = [{"id": ids[0], "type": "function", "function": function}]
-        messages = [
+        messages: list[dict[str, Any]] = [
             {"role": "user", "content": text},
             {"role": "assistant", "content": "", "tool_calls": calls},
         ]
