@@ -38,15 +38,6 @@ class Limits:
                 raise InputError(f"{name} must be over 0 and at most {_LONGEST_SECONDS} s, not {value!r}.")
 
 
-class Deadline:
-    """The time that one of the `Limits` allows, counted from now. Several requests may share it."""
-
-    def __init__(self, limits: Limits, setting: str) -> None:
-        seconds = getattr(limits, setting)
-        self.ends = time.monotonic() + seconds
-        self.complaint = f"no reply in {seconds:g} s ({setting})"
-
-
 class MinecraftGame:
     def __init__(self, installation: Installation, limits: Limits, frame_size: tuple[int, int]) -> None:
         self._installation, self._limits, self._frame_size = installation, limits, frame_size
@@ -76,14 +67,16 @@ class MinecraftGame:
             return
         if not before.screen_open:  # it would bring up the pause menu
             controls = Controls(controls.buttons - {"ESC"}, controls.pitch, controls.yaw)
-        self._report = self._send(controls, None, Deadline(self._limits, "tick_deadline"))
+        self._set_deadline("tick_deadline")
+        self._report = self._send(controls, None)
         # Only rises count: a figure left over from the last world may yet fall back to 0.
         for counter, counts in self._report.counters.items():
             for name, count in counts.items():
                 self._rises[counter, name] += max(0, count - before.counters[counter].get(name, 0))
 
     def frame(self) -> np.ndarray:
-        pixels = np.load(io.BytesIO(self._ask("frame", Deadline(self._limits, "tick_deadline"))))  # [H, W, 3]
+        self._set_deadline("tick_deadline")
+        pixels = np.load(io.BytesIO(self._ask("frame")))  # [H, W, 3]
         image = require("PIL.Image", "minecraft")
         return np.array(image.fromarray(pixels).resize(self._frame_size, image.Resampling.BILINEAR))
 
@@ -102,24 +95,23 @@ class MinecraftGame:
 
     def _stage(self, start: Start) -> None:
         if self._worker and not self._worker.stopped and self._episodes < self._limits.restart_every:
-            deadline = Deadline(self._limits, "reset_deadline")
+            self._set_deadline("reset_deadline")
         else:
-            deadline = Deadline(self._limits, "start_deadline")
-            self._open(deadline)
+            self._set_deadline("start_deadline")
+            self._open()
         staging = Staging(start, self._takes_commands)
         self._episodes += 1
-        self._ask("reset", deadline, seed=start.world_seed, inventory=staging.inventory)
+        self._ask("reset", seed=start.world_seed, inventory=staging.inventory)
+        staging.perform(self._staging_tick)
+        self._report, self._rises = self._staging_tick(Controls(), None), Counter()
 
-        def tick(controls: Controls, command: str | None = None) -> Report:
-            report = self._send(controls, command, deadline)
-            if report.died:
-                raise EnvError("The player died before the episode began.")
-            return report
+    def _staging_tick(self, controls: Controls, command: str | None) -> Report:
+        report = self._send(controls, command)
+        if report.died:
+            raise EnvError("The player died before the episode began.")
+        return report
 
-        staging.perform(tick)
-        self._report, self._rises = tick(Controls()), Counter()
-
-    def _open(self, deadline: Deadline) -> None:
+    def _open(self) -> None:
         self.close()
         python, client, home = self._installation.python, self._installation.client, self._installation.home
         self._worker = WorkerProcess(
@@ -130,20 +122,24 @@ class MinecraftGame:
             keeper=Path(__file__).with_name("keeper.py"),
         )
         self._episodes = 0
-        self._takes_commands = self._ask("open", deadline, client=client, home=str(home), buttons=BUTTONS)
+        self._takes_commands = self._ask("open", client=client, home=str(home), buttons=BUTTONS)
 
-    def _send(self, controls: Controls, command: str | None, deadline: Deadline) -> Report:
+    def _send(self, controls: Controls, command: str | None) -> Report:
         camera = [float(controls.pitch), float(controls.yaw)]
-        reply = self._ask("tick", deadline, buttons=sorted(controls.buttons), camera=camera, command=command)
-        return Report(**reply)
+        return Report(**self._ask("tick", buttons=sorted(controls.buttons), camera=camera, command=command))
 
-    def _ask(self, method: str, deadline: Deadline, **arguments: Any) -> Any:
+    def _set_deadline(self, setting: str) -> None:
+        """The requests that follow share the time that this field of `Limits` allows."""
+        seconds = getattr(self._limits, setting)
+        self._deadline, self._too_late = time.monotonic() + seconds, f"no reply in {seconds:g} s ({setting})"
+
+    def _ask(self, method: str, **arguments: Any) -> Any:
         """Call a method of the worker's `Client`. Any failure ends the game."""
         if not self._worker or self._worker.stopped:
             raise EnvError("Minecraft has stopped. Reset the environment.")
         try:
-            return self._worker.request(method, arguments, seconds=max(deadline.ends - time.monotonic(), 0))
+            return self._worker.request(method, arguments, seconds=max(self._deadline - time.monotonic(), 0))
         except WorkerError as error:
             self.close()
-            cause = deadline.complaint if error.timed_out else error.cause
+            cause = self._too_late if error.timed_out else error.cause
             raise EnvError(f"Minecraft's {method} failed: {cause}.{error.output}") from None

@@ -59,7 +59,9 @@ def inspect_installation(python: str | Path | None = None, client: str | None = 
     program = os.path.abspath(program) if program else ""  # not resolved: a venv's interpreter is a link
     interpreter, modules = _check_interpreter(named, program)
     client = client or next((name for name in CLIENTS if name in modules), "minestudio")
-    home = _home(client, modules)
+    home = Path(os.environ.get("MINESTUDIO_DIR") or Path(tempfile.gettempdir(), "MineStudio")).absolute()
+    if client == "minerl" and client in modules:
+        home = Path(modules[client]["folder"])
     checks = [interpreter]
     if interpreter.status == "ok":
         checks.append(_check_client(client, modules, program))
@@ -107,12 +109,6 @@ def _check_client(client: str, modules: dict[str, Any], python: str) -> Check:
     if _numbers(numpy) >= _NUMPY_BELOW[client]:
         return Check("client", "missing", f"{client} does not work with numpy {numpy}.", advice)
     return Check("client", "ok", f"{client} {version}, numpy {numpy}")
-
-
-def _home(client: str, modules: dict[str, Any]) -> Path:
-    if client == "minerl" and client in modules:
-        return Path(modules[client]["folder"])
-    return Path(os.environ.get("MINESTUDIO_DIR") or Path(tempfile.gettempdir(), "MineStudio")).absolute()
 
 
 def _check_engine(client: str, home: Path, python: str) -> Check:

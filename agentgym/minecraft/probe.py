@@ -9,20 +9,12 @@ import sys
 from typing import Any
 
 
-def _version(name: str) -> str:
-    try:
-        return importlib.metadata.version(name)
-    except importlib.metadata.PackageNotFoundError:
-        return ""
-
-
 def _describe(*names: str) -> tuple[str, dict[str, Any]]:
-    specs = {name: importlib.util.find_spec(name) for name in names}
-    modules = {
-        name: {"folder": os.path.dirname(spec.origin), "version": _version(name)}
-        for name, spec in specs.items()
-        if spec and spec.origin
-    }
+    modules = {}
+    for name in names:
+        if (spec := importlib.util.find_spec(name)) and spec.origin:
+            versions = (installed.version for installed in importlib.metadata.distributions(name=name))
+            modules[name] = {"folder": os.path.dirname(spec.origin), "version": next(versions, "")}
     return sys.version.split()[0], modules
 
 

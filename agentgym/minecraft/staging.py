@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 from agentgym.blocks.game import HOTBAR, Controls
 from agentgym.blocks.task import BlockTask, Offset, Start
@@ -29,10 +29,6 @@ class Report:
     position: list[float]
     held: dict[str, int]
     counters: dict[str, dict[str, int]]
-
-
-class Tick(Protocol):
-    def __call__(self, controls: Controls, command: str | None = None) -> Report: ...
 
 
 class Staging:
@@ -62,24 +58,26 @@ class Staging:
             self._station_slot = free[0]
             self.inventory[free[0]] = (self._station, 1)
 
-    def perform(self, tick: Tick) -> None:
+    def perform(self, tick: Callable[[Controls, str | None], Report]) -> None:
+        """`tick` plays one tick with these controls and this chat command, if any."""
         self._tick = tick
-        self._command(*self._arrival_commands())
+        if self._takes_commands:
+            self._command("/gamerule sendCommandFeedback false")
+            # The player faces south, so ahead is +z and right is -x.
+            if self.position:
+                self._command("/tp @p {} {} {} 0 0".format(*self.position))
+            else:
+                self._command("/execute align xz run tp @p ~0.5 ~ ~0.5 0 0")
         self._check_arrival(self._wait(_LOADING_TICKS))
-        self._command(*self._scenery_commands())
-        if self._start.task.screen:
-            self._open_screen()
+        self._build_scenery()
+        if self._start.task.screen and not self._opens_screen():
+            raise EnvError(f"Minecraft did not open the {self._start.task.screen} screen.")
         self._wait(_LOADING_TICKS)
         if self._start.mobs:  # last, so that they have no time to wander or attack
-            self._command(*self._summon_commands())
+            lift = 2 if self.position else 0  # ground that was not levelled may be higher there
+            for (right, up, ahead), mob in self._start.mobs.items():
+                self._command(f"/summon minecraft:{mob} {_relative((right, up + lift, ahead))}")
             self._wait(_REACTION_TICKS)
-
-    def _arrival_commands(self) -> list[str]:
-        """The player faces south, so ahead is +z and right is -x."""
-        teleport = "/execute align xz run tp @p ~0.5 ~ ~0.5 0 0"
-        if self.position:
-            teleport = "/tp @p {} {} {} 0 0".format(*self.position)
-        return ["/gamerule sendCommandFeedback false", teleport] if self._takes_commands else []
 
     def _check_arrival(self, report: Report) -> None:
         if self.position and math.dist(self.position[::2], report.position[::2]) > _ARRIVAL_BLOCKS:
@@ -90,55 +88,49 @@ class Staging:
         if lacking := wanted - Counter(report.held):
             raise EnvError(f"Minecraft did not give the player {', '.join(lacking)}.")
 
-    def _scenery_commands(self) -> list[str]:
+    def _build_scenery(self) -> None:
         start = self._start
+        if not self.position and (placed := [*start.blocks, *start.mobs]):
+            self._level_ground(placed)
         blocks = dict(start.blocks)
         if self._station and self._takes_commands:
             blocks[_STATION] = self._station
-        commands = [] if self.position else _clearing([*start.blocks, *start.mobs])
-        upwards = sorted(blocks, key=lambda offset: offset[1])  # so that each finds its support
-        commands += [f"/setblock {_relative(offset)} minecraft:{blocks[offset]}" for offset in upwards]
-        # The client puts each action on a line, and the game takes words without a slash for talk.
-        return commands + [
-            "/" + " ".join(command.splitlines()).strip().lstrip("/") for command in start.task.commands
-        ]
+        for offset in sorted(blocks, key=lambda offset: offset[1]):  # upwards, so that each finds its support
+            self._command(f"/setblock {_relative(offset)} minecraft:{blocks[offset]}")
+        for command in start.task.commands:
+            # The client puts each action on a line, and the game takes words without a slash for talk.
+            self._command("/" + " ".join(command.splitlines()).strip().lstrip("/"))
 
-    def _summon_commands(self) -> list[str]:
-        lift = 2 if self.position else 0  # ground that was not levelled may be higher there
-        return [
-            f"/summon minecraft:{mob} {_relative((right, up + lift, ahead))}"
-            for (right, up, ahead), mob in self._start.mobs.items()
-        ]
+    def _level_ground(self, around: list[Offset]) -> None:
+        """A spawn point may be in a wood or on a slope."""
+        rights, ups, aheads = zip((0, 0, 0), *around, strict=True)
+        for bottom, top, block in ((-1, -1, "grass_block"), (0, max(ups) + _HEADROOM, "air")):
+            near = (min(rights) - _MARGIN, bottom, min(aheads) - _MARGIN)
+            far = (max(rights) + _MARGIN, top, max(aheads) + _MARGIN)
+            self._command(f"/fill {_relative(near)} {_relative(far)} minecraft:{block}")
 
-    def _open_screen(self) -> None:
+    def _opens_screen(self) -> bool:
         self._wait(_REACTION_TICKS)
         if not self._station:
-            opened = self._opens("inventory")
-        elif self._takes_commands:
-            opened = self._opens("use")
-        else:
-            opened = self._place_and_open()
-        if not opened:
-            raise EnvError(f"Minecraft did not open the {self._start.task.screen} screen.")
-
-    def _place_and_open(self) -> bool:
-        self._tick(Controls(frozenset({HOTBAR[self._station_slot]}), pitch=_AT_THE_GROUND))
+            return self._opens("inventory")
+        if self._takes_commands:
+            return self._opens("use")
+        self._tick(Controls(frozenset({HOTBAR[self._station_slot]}), pitch=_AT_THE_GROUND), None)
         for _ in range(4):
-            if self._opens("use") or self._opens("use"):  # the first puts it down, if there is room
+            if self._opens("use") or self._opens("use"):  # the first puts the station down, if there is room
                 return True
-            self._tick(Controls(yaw=90.0))
+            self._tick(Controls(yaw=90.0), None)
         return False
 
     def _opens(self, button: str) -> bool:
-        self._tick(Controls(frozenset({button})))
+        self._tick(Controls(frozenset({button})), None)
         return any(self._wait(1).screen_open for _ in range(_LOADING_TICKS))
 
-    def _command(self, *commands: str) -> None:
-        for command in commands:
-            self._tick(Controls(), command)
+    def _command(self, command: str) -> None:
+        self._tick(Controls(), command)
 
     def _wait(self, ticks: int) -> Report:
-        return [self._tick(Controls()) for _ in range(ticks)][-1]
+        return [self._tick(Controls(), None) for _ in range(ticks)][-1]
 
     def _refusal(self, needed: str) -> InputError:
         return InputError(
@@ -152,20 +144,6 @@ def _needs_its_place(task: BlockTask) -> bool:
     in_a_screen = task.goal.counter == "craft_item" and task.screen is not None
     on_any_ground = task.goal.counter == "custom" and _ANYWHERE.issuperset(task.goal.names)
     return task.position is not None and not (in_a_screen or on_any_ground)
-
-
-def _clearing(offsets: list[Offset]) -> list[str]:
-    """Level ground around what is placed: a spawn point may be in a wood or on a slope."""
-    if not offsets:
-        return []
-    rights, ups, aheads = zip((0, 0, 0), *offsets, strict=True)
-
-    def fill(bottom: int, top: int, block: str) -> str:
-        near = (min(rights) - _MARGIN, bottom, min(aheads) - _MARGIN)
-        far = (max(rights) + _MARGIN, top, max(aheads) + _MARGIN)
-        return f"/fill {_relative(near)} {_relative(far)} minecraft:{block}"
-
-    return [fill(-1, -1, "grass_block"), fill(0, max(ups) + _HEADROOM, "air")]
 
 
 def _relative(offset: Offset) -> str:
