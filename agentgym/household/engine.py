@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from agentgym.household import feedback
@@ -22,26 +21,27 @@ class Turn(NamedTuple):
 class Engine(Protocol):
     """A game in progress."""
 
-    @property
-    def turn(self) -> Turn:
-        """What the agent sees now."""
+    turn: Turn  # what the agent sees now
 
     def step(self, command: str) -> None:
         """Play a command that has no white space around it."""
 
 
-@dataclass
 class State:
     """What commands change. Each method is a rule: it makes its change, and returns the game's reply."""
 
-    location: int
-    held: int | None
-    closed: set[int]
-    contents: list[frozenset[int]]  # by receptacle
-    traits: list[frozenset[str]]  # by item
-    # By item. Kept apart from `contents` because the two can disagree, and `slice` and `look` read this one.
-    locations: list[frozenset[int]]
-    taken: set[tuple[int, int]]  # (item, receptacle that it left and has not returned to)
+    def __init__(self, game: Game) -> None:
+        self.location = game.start
+        self.held: int | None = None
+        self.closed = {at for at, piece in enumerate(game.receptacles) if piece.openable and not piece.opened}
+        self.contents = [frozenset[int]()] * len(game.receptacles)
+        for index, item in enumerate(game.items):
+            for place in item.inside:
+                self.contents[place] |= {index}
+        self.traits = [item.traits for item in game.items]
+        # Kept apart from `contents` because the two can disagree, and `slice` and `look` read this one.
+        self.locations = [frozenset(item.locations) for item in game.items]
+        self.taken: set[tuple[int, int]] = set()  # (item, receptacle that it left and has not returned to)
 
     def go(self, game: Game, place: int) -> str:
         self.location = game.receptacles[place].location
@@ -127,7 +127,7 @@ class FastEngine:
     """Plays a `Game`."""
 
     def __init__(self, game: Game) -> None:
-        self._game, self._state = game, _first_state(game)
+        self._game, self._state = game, State(game)
         self._journeys: dict[str, Move] = {}
         self._within_reach: dict[int, list[int]] = {}
         for place, receptacle in enumerate(game.receptacles):
@@ -141,7 +141,7 @@ class FastEngine:
         else:
             view = feedback.survey(receptacle.name for receptacle in game.receptacles)
         self.turn: Turn
-        self._begin_turn(feedback.introduction(view, game.task))
+        self._begin_turn(feedback.INTRODUCTION.format(view=view, task=game.task))
 
     def step(self, command: str) -> None:
         if command in self._moves:
@@ -153,7 +153,8 @@ class FastEngine:
     def __deepcopy__(self, memo: dict[int, Any]) -> "FastEngine":
         """Only the state's own lists and sets are changed in place, so the copy shares all else."""
         twin = copy.copy(self)
-        twin._state = State(*map(copy.copy, vars(self._state).values()))
+        twin._state = copy.copy(self._state)
+        twin._state.__dict__ = {name: copy.copy(value) for name, value in vars(self._state).items()}
         return twin
 
     def _begin_turn(self, text: str) -> None:
@@ -219,19 +220,3 @@ class FastEngine:
             if missing <= 0:
                 return True
         return False
-
-
-def _first_state(game: Game) -> State:
-    contents = [frozenset[int]()] * len(game.receptacles)
-    for index, item in enumerate(game.items):
-        for place in item.inside:
-            contents[place] |= {index}
-    return State(
-        location=game.start,
-        held=None,
-        closed={place for place, piece in enumerate(game.receptacles) if piece.openable and not piece.opened},
-        contents=contents,
-        traits=[item.traits for item in game.items],
-        locations=[frozenset(item.locations) for item in game.items],
-        taken=set(),
-    )

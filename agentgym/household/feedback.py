@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence, Set
 
+INTRODUCTION = "-= Welcome to TextWorld, ALFRED! =-\n\n{view}\n\nYour task is to: {task}"
 NOTHING_HAPPENS = "Nothing happens."
 PUT_COMMAND = {"move": "move {} to {}", "put": "put {} in/on {}"}
 PUT_FEEDBACK = {"move": "You move the {} to the {}.", "put": "You put the {} in/on the {}."}
@@ -49,10 +50,6 @@ _WELL_FORMED = {
     wording: re.compile("|".join((*_COMMAND_FORMS, put)).replace("{}", "[a-z]+ [0-9]+"))
     for wording, put in PUT_COMMAND.items()
 }
-
-
-def introduction(view: str, task: str) -> str:
-    return f"-= Welcome to TextWorld, ALFRED! =-\n\n{view}\n\nYour task is to: {task}"
 
 
 def survey(names: Iterable[str]) -> str:

@@ -6,9 +6,11 @@ needs a new environment version.
 
 import random
 import zlib
+from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import TypeVar
 
 from agentgym.household.catalogue import (
@@ -86,26 +88,17 @@ def _scatter(rng: random.Random, room: Room, receptacles: tuple[Receptacle, ...]
         places = [index for index, piece in enumerate(receptacles) if likely_in(kind, piece.kind)]
         if not places:
             continue
-        pulls = [FURNITURE[receptacles[index].kind].pull for index in places]
+        summed_pulls = list(accumulate(FURNITURE[receptacles[index].kind].pull for index in places))
         traits = frozenset(trait for trait, kinds in TRAITS.items() if kind in kinds)
         if kind not in FIXTURES:
             traits |= {"pickupable"}
         count = 1 if kind in FIXTURES else _draw(rng, (1, 1, 1, 2, 2, 3, 3))
         for number in range(count, 0, -1):
-            place = _draw_weighted(rng, places, pulls)
+            place = places[bisect(summed_pulls, rng.random() * summed_pulls[-1])]
             piece = receptacles[place]
             chilled = {"cool"} if piece.kind == "fridge" else set()
             items.append(Item(f"{kind} {number}", kind, (place,), (piece.location,), traits | chilled))
     return tuple(items)
-
-
-def _draw_weighted(rng: random.Random, options: list[int], weights: list[float]) -> int:
-    point = rng.random() * sum(weights)
-    for option, weight in zip(options, weights, strict=True):
-        point -= weight
-        if point < 0:
-            return option
-    return options[-1]
 
 
 def _set_goal(
