@@ -104,18 +104,16 @@ def _is_torn(line: str, error: json.JSONDecodeError) -> bool:
 
 def _episode_from(row: object) -> Episode:
     check_format("the episode", _field(row, "format", int), FORMAT_VERSION)
-    steps = tuple(_step_from(step, number) for number, step in enumerate(_field(row, "steps", list), 1))
-    episode = Episode(**_plain_fields(row, Episode), steps=steps)
+    steps = []
+    for number, step in enumerate(_field(row, "steps", list), start=1):
+        try:
+            steps.append(EpisodeStep(**_plain_fields(step, EpisodeStep)))
+        except ValueError as error:
+            raise ValueError(f"Step {number}: {error}") from error
+    episode = Episode(**_plain_fields(row, Episode), steps=tuple(steps))
     if episode.seed < 0:
         raise ValueError(f"'seed' must be 0 or more, not {episode.seed}.")
     return episode
-
-
-def _step_from(row: object, number: int) -> EpisodeStep:
-    try:
-        return EpisodeStep(**_plain_fields(row, EpisodeStep))
-    except ValueError as error:
-        raise ValueError(f"Step {number}: {error}") from error
 
 
 def _plain_fields(row: object, record: type) -> dict[str, Any]:

@@ -35,21 +35,18 @@ class FileSeries:
             with atomic_file(draft) as partial:
                 yield partial
             identity = _identity(draft)
-            self.latest = draft.replace(self._replaceable() or self._reserve_name())
+            self.latest = draft.replace(self._claim_name())
             self._latest_identity = identity
         finally:
             draft.unlink(missing_ok=True)
 
-    def _replaceable(self) -> Path | None:
-        """The last file, unless it has been removed or another has taken its place."""
-        if self.latest is None or _NUMBER in self._pattern.name:
-            return None
-        with suppress(FileNotFoundError):
-            return self.latest if _identity(self.latest) == self._latest_identity else None
-        self._number -= 1  # its name is free again
-        return None
-
-    def _reserve_name(self) -> Path:
+    def _claim_name(self) -> Path:
+        if self.latest and _NUMBER not in self._pattern.name:
+            try:
+                if _identity(self.latest) == self._latest_identity:  # no other file has taken its place
+                    return self.latest
+            except FileNotFoundError:
+                self._number -= 1  # its name is free again
         while True:
             path = self._name(self._number)
             self._number += 1

@@ -41,12 +41,11 @@ class Record(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
         self._env_name = spec.id if spec else type(env.unwrapped).__name__
         self._seeds = np.random.default_rng()
         self._episode: Episode | None = None
-        self._steps: list[EpisodeStep] = []
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        self._episode, self._steps = None, []
+        self._episode = None
         episode_seed = int(self._seeds.integers(2**31)) if seed is None else seed
         observation, info = self.env.reset(seed=episode_seed, options=options)
         if seed is not None:
@@ -69,10 +68,10 @@ class Record(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
         if episode is not None:
             command = action if isinstance(observation, Mapping) else info["action"]
             valid = bool(info.get("valid", True))
-            self._steps.append(EpisodeStep(command, self._text_of(observation), float(reward), valid))
+            step = EpisodeStep(command, self._text_of(observation), float(reward), valid)
+            episode = dataclasses.replace(episode, steps=(*episode.steps, step))
             if terminated or truncated:
-                success, steps = bool(info["success"]), tuple(self._steps)
-                append_episode(self.path, dataclasses.replace(episode, success=success, steps=steps))
+                append_episode(self.path, dataclasses.replace(episode, success=bool(info["success"])))
             else:
                 self._episode = episode
         return observation, reward, terminated, truncated, info

@@ -8,7 +8,7 @@ import numpy as np
 
 from agentgym.blocks.game import TICKS_PER_SECOND
 from agentgym.errors import require
-from agentgym.video.mp4 import add_picture_stream, playable_frame
+from agentgym.video.mp4 import add_picture_stream, write_frame
 
 # Takes a frame, and the number of ticks for which it is shown.
 AddFrame = Callable[[np.ndarray, int], None]
@@ -25,12 +25,7 @@ def mp4_writer(path: Path) -> Iterator[AddFrame]:
 
         def add(frame: np.ndarray, ticks: int) -> None:
             nonlocal written
-            picture = playable_frame(frame)
-            if not written:
-                stream.width, stream.height = picture.width, picture.height
-            for tick in range(written, written + ticks):
-                picture.pts = tick
-                container.mux(stream.encode(picture))
+            write_frame(stream, frame, range(written, written + ticks))
             written += ticks
 
         yield add

@@ -45,10 +45,6 @@ class Dialect(NamedTuple):
 
 def recognise(domain: str, grammar: str) -> tuple[str, Dialect]:
     """A game file's task sentence and dialect. Raises `InputError` if its rules are not ALFWorld's."""
-    return _task_sentence(grammar), _dialect(domain, _TASK.sub('""', grammar))
-
-
-def _task_sentence(grammar: str) -> str:
     found = _TASK.findall(grammar)
     if len(found) != 1:
         raise InputError(f'its grammar has {len(found)} sentences "Your task is to: ...", not one')
@@ -61,7 +57,7 @@ def _task_sentence(grammar: str) -> str:
         raise InputError("its task sentence was never filled in")
     if syntax := _GRAMMAR_SYNTAX.search(sentence):
         raise InputError(f"its task sentence has {syntax[0]!r}, which is syntax in a TextWorld grammar")
-    return sentence
+    return sentence, _dialect(domain, _TASK.sub('""', grammar))
 
 
 @lru_cache(maxsize=8)

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from agentgym.common.files import cache_root
@@ -92,17 +93,12 @@ def _fill(staging: Staging, local: list[Path], base_url: str, timeout: float, sh
     def add(archive: Path) -> None:
         size = archive.stat().st_size
         bar = progress.add_task(f"Unpacking {one_line(archive.name)}", total=size)
-        files = unpack(
-            archive,
-            DATA_FOLDER,
-            staging.incoming,
-            on_progress=lambda read: progress.update(bar, completed=read),
-        )
-        if not files:
+        show = partial(progress.update, bar)
+        if not unpack(archive, DATA_FOLDER, staging.incoming, on_progress=lambda read: show(completed=read)):
             raise InputError(
                 f"{archive.name} is not ALFWorld data: it has no files in a {DATA_FOLDER} folder."
             )
-        progress.update(bar, completed=size)
+        show(completed=size)
 
     with byte_progress(show_progress) as progress:
         for archive in local:

@@ -34,6 +34,9 @@ def unparse(expression: Expression | str) -> str:
     return expression if isinstance(expression, str) else f"({' '.join(map(unparse, expression))})"
 
 
-def sections(definition: Expression, keyword: str) -> list[Expression]:
-    """What follows `keyword` in each part of a definition that starts with it."""
-    return [part[1:] for part in definition if part[:1] == (keyword,)]
+def section(problem: Expression, keyword: str) -> Expression:
+    """What follows `keyword` in the one part of a problem that starts with it."""
+    found = [part[1:] for part in problem if part[:1] == (keyword,)]
+    if len(found) != 1:
+        raise InputError(f"its problem has {len(found)} {keyword} sections, not one")
+    return found[0]

@@ -43,10 +43,17 @@ def post(
     Raises `Failure` if no whole reply comes in time. `quote` makes httpx's error message safe to show.
     """
     timeout = client.timeout.read or 0.0
-    deadline = time.monotonic() + timeout
+    deadline = time.monotonic() + timeout  # httpx's own timeout restarts with each chunk
     try:
         with client.stream("POST", url, **request) as response:
-            return response, read_body(response, deadline, max_bytes)
+            body = bytearray()
+            for chunk in response.iter_bytes():
+                body += chunk
+                if time.monotonic() > deadline:
+                    raise httpx.ReadTimeout("")
+                if len(body) > max_bytes:
+                    raise Failure(f"the reply is over {max_bytes // 2**20} MiB", lasting=True)
+            return response, body
     except httpx.TimeoutException as error:
         raise Failure(f"no answer within {timeout:g} s") from error
     except httpx.HTTPError as error:
@@ -75,15 +82,3 @@ def refusal(status: int, explanation: str = "") -> Failure:
     cause = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
     lasting = status < 500 and status not in (408, 429)
     return Failure(f"{cause}. {explanation}" if explanation else cause, lasting, status)
-
-
-def read_body(response: httpx.Response, deadline: float, max_bytes: int) -> bytearray:
-    """The body, read by `deadline` on the monotonic clock: httpx's own timeout restarts with each chunk."""
-    body = bytearray()
-    for chunk in response.iter_bytes():
-        body += chunk
-        if time.monotonic() > deadline:
-            raise httpx.ReadTimeout("")
-        if len(body) > max_bytes:
-            raise Failure(f"the reply is over {max_bytes // 2**20} MiB", lasting=True)
-    return body

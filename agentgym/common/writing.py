@@ -48,12 +48,10 @@ def _error_number(error: Exception) -> int:
     if isinstance(error, shutil.Error):  # copytree keeps only the text of each file's error
         return next((number for number in _NO_ROOM if f"[Errno {number}]" in str(error)), 0)
     if isinstance(error, OSError):
-        # NumPy reports a short write with no number.
-        return (
-            errno.ENOSPC if re.fullmatch(r"\d+ requested and \d+ written", str(error)) else error.errno or 0
-        )
+        short_write = re.fullmatch(r"\d+ requested and \d+ written", str(error))  # NumPy's has no number
+        return errno.ENOSPC if short_write else error.errno or 0
     # safetensors and tokenizers pass on Rust's text, in types that derive straight from Exception.
-    from_rust = Exception in (type(error), *type(error).__bases__) and re.search(
-        r"\(os error (\d+)\)$|Os \{ code: (\d+),", str(error)
-    )
+    if Exception not in (type(error), *type(error).__bases__):
+        return 0
+    from_rust = re.search(r"\(os error (\d+)\)$|Os \{ code: (\d+),", str(error))
     return int(from_rust[1] or from_rust[2]) if from_rust else 0

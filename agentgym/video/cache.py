@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 
+from agentgym.video.deadlines import settle
 from agentgym.video.records import Clip
 
 _ENTRY_BYTES = 1024  # so that clips with nothing in them are dropped too
@@ -25,29 +26,21 @@ class ClipCache:
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, make: Callable[[], Clip]) -> Clip:
+        promised: Future[Clip] = Future()
         with self._lock:
             if (clip := self._in_use.get(key)) is not None:
                 self._keep(key, clip)
                 return clip
-            if (awaited := self._coming.get(key)) is None:
-                promised = self._coming[key] = Future()
-        if awaited is not None:
-            return awaited.result()
-        try:
-            clip = make()
-        except BaseException as error:
+            awaited = self._coming.setdefault(key, promised)
+        if awaited is promised:
+            settle(promised, make)
             with self._lock:
                 del self._coming[key]
-            promised.set_exception(error)
-            raise
-        with self._lock:
-            del self._coming[key]
-            self._in_use[key] = clip
-            self._keep(key, clip)
-        promised.set_result(clip)
-        return clip
+                self._keep(key, promised.result())  # a failure is raised here, and is not kept
+        return awaited.result()
 
     def _keep(self, key: Hashable, clip: Clip) -> None:
+        self._in_use[key] = clip
         if key in self._kept:
             self._kept.move_to_end(key)
         elif _cost(clip) <= self.most_bytes:

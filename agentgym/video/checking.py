@@ -11,7 +11,7 @@ from agentgym.errors import InputError, require
 from agentgym.questions.records import ClipQuestion, Media, QuestionSet
 from agentgym.video.decoding import decode
 from agentgym.video.locating import locate
-from agentgym.video.sampling import Sampling
+from agentgym.video.records import Sampling
 
 _THREADS = 8
 _BATCH = 256  # so that Ctrl-C does not wait for a long queue

@@ -20,16 +20,20 @@ def within(seconds: float, work: Callable[[], T]) -> T:
 
     def run() -> None:
         _this_thread.abandoned = abandoned
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
+        settle(outcome, work)
 
     threading.Thread(target=run, daemon=True).start()
     try:
         return outcome.result(min(seconds, threading.TIMEOUT_MAX))
     finally:
         abandoned.set()
+
+
+def settle(outcome: Future[T], work: Callable[[], T]) -> None:
+    try:
+        outcome.set_result(work())
+    except BaseException as error:
+        outcome.set_exception(error)
 
 
 def stop_if_abandoned() -> None:

@@ -23,8 +23,7 @@ from agentgym.video.cache import shared_cache
 from agentgym.video.checking import MediaReport, check_media
 from agentgym.video.decoding import BrokenClip, decode
 from agentgym.video.locating import locate
-from agentgym.video.records import Clip
-from agentgym.video.sampling import NO_SOUND, TIMEOUT, Sampling, sample_scene
+from agentgym.video.records import NO_SOUND, TIMEOUT, Clip, Sampling, even_times
 
 MODALITIES = ("video", "audio")
 MAX_SECONDS = 900
@@ -191,10 +190,14 @@ class VideoQAEnv(AnswerEnv):
                 return cache.get((source, self._sampling), lambda: decode(source, self._sampling))
             except InputError as error:
                 raise BrokenClip(str(error)) from error
-        return shared_cache(min(self._cache_bytes, _GENERATED_CACHE)).get(
-            (question.id, self._sampling),
-            lambda: sample_scene(generator.generate(self.split, _number(question))[1], self._sampling),
-        )
+        cache = shared_cache(min(self._cache_bytes, _GENERATED_CACHE))
+        return cache.get((question.id, self._sampling), lambda: self._generated_clip(_number(question)))
+
+    def _generated_clip(self, number: int) -> Clip:
+        scene, sampling = generator.generate(self.split, number)[1], self._sampling
+        times = even_times(scenes.SECONDS, sampling.frames) if sampling.sees else ()
+        frames = tuple(scene.frames(times, sampling.frame_size)) if times else ()
+        return Clip(frames, times, scene.audio() if sampling.hears else NO_SOUND)
 
     def _act(self, action: str) -> Outcome:
         correct, answer = grade(action, self._attempt.question)

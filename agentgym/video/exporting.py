@@ -11,8 +11,7 @@ from agentgym.common.tasks import GENERATED_SPLITS, Selection, chosen_names, who
 from agentgym.errors import InputError, require
 from agentgym.video import generator, scenes
 from agentgym.video.mp4 import FRAME_RATE, write_mp4
-from agentgym.video.records import Clip
-from agentgym.video.sampling import LARGEST_FRAME_SIZE
+from agentgym.video.records import LARGEST_FRAME_SIZE, Clip
 
 QUESTION_FORMAT = 1
 FRAME_SIZE = 192

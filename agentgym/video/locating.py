@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from agentgym.errors import InputError
 from agentgym.questions.records import Media
 from agentgym.readers.streams import FileStamp, stamp
-from agentgym.video.sampling import Sampling
+from agentgym.video.records import Sampling
 
 # Where the benchmarks unpack their media.
 _FOLDERS = ("", "videos", "Videos", "video", "videos_cropped", "cg_videos_720p")

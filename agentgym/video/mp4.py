@@ -1,5 +1,6 @@
 """Writing a clip as an MP4 file with sound."""
 
+from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -23,13 +24,9 @@ def write_mp4(path: Path, clip: Clip) -> None:
             ticks = [0, *(round(time * FRAME_RATE) for time in clip.times[1:])]
             shown = dict(zip(ticks, clip.frames, strict=True))
             shown[max(ticks[-1], round(len(clip.audio) / SAMPLE_RATE * FRAME_RATE) - 1)] = clip.frames[-1]
+            picture.codec_context.max_b_frames = 0  # with uneven times they spoil the stated length
             for tick, pixels in shown.items():
-                frame = playable_frame(pixels)
-                if not tick:
-                    picture.width, picture.height = frame.width, frame.height
-                    picture.codec_context.max_b_frames = 0  # with uneven times they spoil the stated length
-                frame.pts = tick
-                container.mux(picture.encode(frame))
+                write_frame(picture, pixels, [tick])
             container.mux(picture.encode())
         if sound:
             samples = av.AudioFrame.from_ndarray(clip.audio[None].copy(), format="fltp", layout="mono")
@@ -44,7 +41,12 @@ def add_picture_stream(container: Any, rate: int) -> Any:
     return stream
 
 
-def playable_frame(pixels: np.ndarray) -> Any:
-    """An RGB array as a yuv420p frame, which every video player reads. Odd sides are padded."""
+def write_frame(stream: Any, pixels: np.ndarray, ticks: Iterable[int]) -> None:
+    """Write an RGB array at each of `ticks` as yuv420p, which every player reads. Odd sides are padded."""
     even = np.pad(pixels, ((0, pixels.shape[0] % 2), (0, pixels.shape[1] % 2), (0, 0)), mode="edge")
-    return require("av", "video").VideoFrame.from_ndarray(even, format="rgb24").reformat(format="yuv420p")
+    frame = require("av", "video").VideoFrame.from_ndarray(even, format="rgb24").reformat(format="yuv420p")
+    for tick in ticks:
+        if not tick:
+            stream.width, stream.height = frame.width, frame.height
+        frame.pts = tick
+        stream.container.mux(stream.encode(frame))

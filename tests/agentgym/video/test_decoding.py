@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from agentgym import InputError
-from agentgym.video import frames
+from agentgym.video import decoding
 
 av = pytest.importorskip("av")
 Image = pytest.importorskip("PIL.Image")
@@ -135,9 +135,9 @@ def test_a_still_with_sound(tmp_path, still, sound):
 @pytest.mark.parametrize(("keyint", "most"), [(10, 50), (1000, 600)])
 def test_only_what_leads_to_a_sampled_frame_is_decoded(tmp_path, monkeypatch, keyint, most):
     clip = write_clip(tmp_path / "a.mp4", seconds=60, sound=(), keyint=keyint)
-    decoded, plain = [], frames._decoded
+    decoded, plain = [], decoding._decoded
     monkeypatch.setattr(
-        frames, "_decoded", lambda *arguments: (decoded.append(1) or frame for frame in plain(*arguments))
+        decoding, "_decoded", lambda *arguments: (decoded.append(1) or frame for frame in plain(*arguments))
     )
     assert numbers(observe(clip, frames=4)) == [75, 225, 375, 525]
     assert 4 <= len(decoded) < most

@@ -8,7 +8,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from agentgym import EnvError, InputError
-from agentgym.video import exporting, frames
+from agentgym.video import decoding, exporting
 
 av = pytest.importorskip("av")
 
@@ -84,7 +84,7 @@ def test_a_decode_that_hangs_is_given_up_and_then_ends(tmp_path, monkeypatch):
         return converted.append
 
     clip = write_clip(tmp_path / "a.mp4", seconds=6)
-    monkeypatch.setattr(frames, "_converter", hanging_converter)
+    monkeypatch.setattr(decoding, "_converter", hanging_converter)
     with pytest.raises(EnvError, match=r"a\.mp4 took over 0\.3 s to decode"):
         observe(clip, timeout=0.3)
     released.set()

@@ -5,7 +5,7 @@ import pytest
 from agentgym import InputError
 from agentgym.questions.sets import load_questions
 from agentgym.video.locating import locate
-from agentgym.video.sampling import Sampling
+from agentgym.video.records import Sampling
 
 SECRET = "GIVEAWAY"
 ASKED, PETS, LETTERED = "What barks?", ["A cat", "A dog"], ["A. A cat", "B. A dog"]
