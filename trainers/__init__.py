@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trainers.evaluation.evaluating import evaluate as evaluate
     from trainers.evaluation.suites import evaluate_suite as evaluate_suite
     from trainers.report.building import write_report as write_report
+    from trainers.rollout.checking import check_env as check_env
     from trainers.sweeps.sweeping import sweep as sweep
     from trainers.training.launching import train as train
 
@@ -25,6 +26,7 @@ _HOMES = {
     "Interrupted": "common.errors",
     "TrainingStopped": "common.errors",
     "audit_credit": "audit.auditing",
+    "check_env": "rollout.checking",
     "compare": "comparison.comparing",
     "evaluate": "evaluation.evaluating",
     "evaluate_suite": "evaluation.suites",

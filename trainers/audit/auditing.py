@@ -74,7 +74,7 @@ def audit_credit(
         raise InputError("The audit measures the environment's own reward. Leave the rewards settings out.")
     args = with_split(shared.env, shared.env_args, "train")
     with closing(open_collector(shared.env, args, shared.chat, shared.hardware, shared.rollout)) as collector:
-        check_data(collector.env)
+        check_data(collector.env, scored=False)
         figures = _Audit(plan, shared, collector, on_progress).measure(configs)
     sections = {name: asdict(getattr(shared, name)) for name in ("chat", "sampling", "rollout")}
     result = {

@@ -3,6 +3,10 @@
 from agentgym.errors import EnvError, InputError, MissingExtra
 
 
+class ContractError(InputError):
+    """A user's environment breaks the contract. The message says what to change."""
+
+
 class TrainingStopped(RuntimeError):
     """The run cannot go on: a health check failed, a process was lost or the disk is full."""
 

@@ -17,10 +17,11 @@ import numpy as np
 from agentgym.common.episodic import state_key
 from agentgym.common.splits import SPLIT_ROLES
 from agentgym.common.tasks import chosen_task, listed_ids, task_number, whole_number
-from agentgym.errors import InputError
 from agentgym.spaces import UnicodeText
+from trainers.common.errors import ContractError
 from trainers.data.records import NUMBER_PREFIX
 from trainers.rollout.env_thread import is_thread_error, needs_main_thread
+from trainers.rollout.quick_check import Finding, WatchedOptions, quick_findings
 from wrappers import InvalidActionPenalty, InvalidStreakLimit, RevisitPenalty
 
 ROLES = ("train", "validation", "test")
@@ -39,10 +40,6 @@ _CONTRACT_KEYS = {
     *("task_id", "category", "success", "is_success", "success_inferred", "step", "state_key", "valid"),
     *("reason", "answer", "timed_out", "action", "spans", "penalty", "invalid_streak", "stuck"),
 }
-
-
-class ContractError(InputError):
-    """An environment breaks the contract. The message says what to change."""
 
 
 class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
@@ -104,6 +101,8 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
         if self.seeds_are_tasks:
             asked, seed = self._seeded_task(seed, options)
             options = None
+        elif isinstance(options, WatchedOptions):  # only what the environment reads must count
+            options["task_id"], options.read = self._own_id(asked), False
         elif asked is not None:
             options = {**(options or {}), "task_id": self._own_id(asked)}
         arguments = {"seed": seed, "options": options} if self._takes_options else {"seed": seed}
@@ -140,6 +139,10 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
         if inferred:
             info["success_inferred"] = True
         return observation, reward, terminated, truncated or (not terminated and self._out_of_steps()), info
+
+    def quick_findings(self) -> list[Finding]:
+        """The quick part of `agentgym check`. As a method, it can be run in the environment's process."""
+        return quick_findings(self, self.seeds_are_tasks) if hasattr(self, "task_ids") else []
 
     def close(self) -> None:
         try:

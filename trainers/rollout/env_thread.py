@@ -17,7 +17,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from agentgym.errors import EnvError, InputError
+from agentgym.errors import EnvError
+from trainers.common.errors import ContractError
 
 _WRONG_THREAD = re.compile(r"can only be used in that same thread|only works in main thread")
 _GRACE_SECONDS = 2.0  # for a running call to end, when the environment is closed
@@ -32,8 +33,8 @@ def is_thread_error(error: BaseException | None) -> bool:
     return error is not None and (bool(_WRONG_THREAD.search(str(error))) or is_thread_error(error.__cause__))
 
 
-def needs_main_thread(error: BaseException) -> InputError:
-    return InputError(
+def needs_main_thread(error: BaseException) -> ContractError:
+    return ContractError(
         f"The environment does not work on a thread of its own: {str(error).rstrip('.')}. "
         'Open connections in __init__ or reset, or set metadata["instant"] = True to keep it on the main '
         "thread, without rollout.overlap. With --hardware.env-processes it has a main thread to itself."

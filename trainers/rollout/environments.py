@@ -3,7 +3,9 @@
 import inspect
 import logging
 import re
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
 
@@ -11,9 +13,10 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from agentgym.common.imports import import_object
-from agentgym.errors import InputError, unknown
+from agentgym.errors import EnvError, InputError, unknown
+from trainers.common.errors import ContractError
 from trainers.common.terminal import visible
-from trainers.rollout.contract import ROLES, Contract, ContractError, accepts, layers
+from trainers.rollout.contract import ROLES, Contract, accepts, layers
 from trainers.rollout.env_thread import EnvThread, OwnThread, is_thread_error
 
 log = logging.getLogger(__name__)
@@ -95,11 +98,21 @@ def data_hash(env: gym.Env[Any, Any]) -> str | None:
     return env.get_wrapper_attr("data_hash")() if env.has_wrapper_attr("data_hash") else None
 
 
-def check_data(env: gym.Env[Any, Any], say: Callable[[str], None] = log.warning) -> None:
-    """Let an environment that can check its files do so, before a model is loaded."""
+def check_data(env: gym.Env[Any, Any], say: Callable[[str], None] = log.warning, scored: bool = True) -> None:
+    """Before a model is loaded, let an environment check its files, and give a user's the quick check.
+
+    `scored` says whether it is to be evaluated on, and not only trained on.
+    """
     if env.has_wrapper_attr("check_data"):
         for note in env.get_wrapper_attr("check_data")():
             say(f"Note: {visible(note)}")
+    findings = []
+    with suppress(EnvError):  # the run counts such errors, and decides whether there are too many
+        findings = env.get_wrapper_attr("quick_findings")() if env.has_wrapper_attr("quick_findings") else []
+    for finding in findings:
+        if scored and finding.spoils_scores:
+            raise ContractError(finding.text)
+        warnings.warn(f"{finding.text} `agentgym check` tests the environment fully.", stacklevel=1)
 
 
 def env_factory(name: str) -> Any:

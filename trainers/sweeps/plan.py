@@ -140,7 +140,7 @@ def _check_inputs(job: Job, opened: set[str]) -> None:
         if is_new(stage.env, stage.env_args, stage.chat, stage.eval, stage.reward_weights):
             with ExitStack() as stack:
                 env = Collectors.open(stage, stack).training.env
-                check_data(env)
+                check_data(env, scored=False)
                 check_environment(stage.active_rewards, env, stage.env, stage.seed)
     for name, settings in job.evaluations.items():
         config = resolve_eval(**settings)

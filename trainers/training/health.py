@@ -8,7 +8,7 @@ from typing import Any
 from trainers.common.errors import TrainingStopped
 from trainers.data.records import Group, steps_of
 from trainers.evaluation.evaluating import refuse_if_no_prompt_fits
-from trainers.evaluation.scores import episode_row, mean_metrics
+from trainers.evaluation.scores import episode_row, mean_metrics, success_rule
 from trainers.training.advice import Advisor
 
 _SKIPPED_UPDATES_BEFORE_STOP = 10
@@ -21,6 +21,13 @@ class Watchdog:
     def __init__(self, advisor: Advisor | None, say: Callable[[str], None]) -> None:
         self._advisor, self._say = advisor, say
         self._skipped = 0  # updates in a row
+        self._stated = ""
+
+    def state_success_rule(self, rule: str | None) -> None:
+        """Say what counts as a success, once."""
+        if rule and rule not in self._stated:
+            self._stated += rule
+            self._say(rule)
 
     def check(self, update: int, metrics: dict[str, float]) -> None:
         self._skipped = self._skipped + 1 if metrics.get("skipped_steps") else 0
@@ -38,6 +45,12 @@ class Watchdog:
         for row in rows:
             if self._advisor and not row.get("skipped_steps") and row.keys() >= _ADVISED_ON:
                 self._advisor.record({key: math.nan if row[key] is None else row[key] for key in row})
+
+
+def success_rule_of(groups: list[Group], declared: str | None) -> str:
+    return success_rule(
+        declared, any(played.success_inferred for group in groups for played in group.completed)
+    )
 
 
 def completions_in(groups: list[Group]) -> int:

@@ -11,7 +11,7 @@ from trainers.distributed.ranks import poll_together
 from trainers.learner.optimizer import learning_rate
 from trainers.rewards.mixer import part_metrics
 from trainers.rollout.tasks import training_tasks
-from trainers.training.health import completions_in, rollout_metrics
+from trainers.training.health import completions_in, rollout_metrics, success_rule_of
 from trainers.training.outcome import TrainResult, finish
 from trainers.training.overlap import staleness
 from trainers.training.periodic_eval import evaluate_if_due
@@ -54,6 +54,7 @@ def run_update(run: TrainingRun, update: int, poll: Poll) -> None:
         groups += new_groups
         drawn += count
     metrics = rollout_metrics(groups, config.rollout.max_error_rate) | part_metrics(groups)
+    run.watchdog.state_success_rule(success_rule_of(groups, run.env.metadata.get("success_rule")))
 
     # 2. The sampler starts on the next update's tasks, or else frees its memory for the learner.
     if config.rollout.overlap:

@@ -25,5 +25,7 @@ def evaluate_if_due(run: TrainingRun, poll: Poll) -> None:
     run.ranks.by_leader(lambda: run.folder.write_evaluation(update, result))
     by_category = {name: scores["success_rate"] for name, scores in result["by_category"].items()}
     run.folder.plot("eval", update, {"success_rate": result["success_rate"], **by_category})
+    run.folder.plot("eval", update, {"mean_return": result["mean_return"], **result["metrics"]})
+    run.watchdog.state_success_rule(result["success_rule"])
     run.display.say(f"Evaluation after {update} updates: {success_text(result)}")
     run.checkpointer.find_best()

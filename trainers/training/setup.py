@@ -137,7 +137,7 @@ def checked_collectors(config: TrainConfig, stack: ExitStack, display: Display) 
     """Open the run's environments, and check that their files are whole and that they suit its settings."""
     collectors = Collectors.open(config, stack)
     for collector in filter(None, (collectors.training, collectors.evaluation)):
-        check_data(collector.env, display.say)
+        check_data(collector.env, display.say, scored=collector is collectors.evaluation)
     check_environment(config.active_rewards, collectors.training.env, config.env, config.seed)
     if not config.save.keep_best:
         return collectors

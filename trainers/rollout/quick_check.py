@@ -1,0 +1,136 @@
+"""The part of `agentgym check` that `train` and `eval` run first. It resets a few times, and never steps."""
+
+import hashlib
+import numbers
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+_TRIES = 6  # tasks or seeds that must all start alike
+_DEPTH, _ITEMS = 3, 100  # of the attributes that are compared
+
+NOT_FIXED = (
+    "The same task id and seed gave different {what}, so results cannot be repeated and the rollouts of a "
+    "group differ in their task. Call super().reset(seed=seed), and draw from self.np_random alone."
+)
+_IDS_IGNORED = (
+    "Every id in task_ids gives the same task, so an evaluation would play one task over and over. "
+    'In reset, start the task that options["task_id"] names. Or remove task_ids, and tasks will be seeds.'
+)
+_ONE_TASK = (
+    "Every seed seems to give the same task, so the held-out tasks are the training task. If they are "
+    "meant to differ, call super().reset(seed=seed) and draw the task from self.np_random."
+)
+
+
+class Finding(NamedTuple):
+    """Something that a check found, and what to change."""
+
+    text: str
+    fault: bool = True  # if False, it is a note
+    spoils_scores: bool = False  # an evaluation must not go on
+
+
+class Start(NamedTuple):
+    """How an episode begins."""
+
+    seen: str  # a hash of the observation
+    hidden: dict[str, str]  # the environment's attributes, which may hold a secret such as a word to guess
+
+
+class WatchedOptions(dict[str, Any]):
+    """The options of a reset, which note whether anything in them was looked at."""
+
+    read = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name != "read":
+            self.read = True
+        return super().__getattribute__(name)
+
+    def __getitem__(self, key: str) -> Any:
+        self.read = True
+        return super().__getitem__(key)
+
+    def __iter__(self) -> Iterator[str]:
+        self.read = True
+        return super().__iter__()
+
+
+def quick_findings(env: gym.Env[Any, Any], seeds_are_tasks: bool) -> list[Finding]:
+    """What a few resets show. A reset of the wrong shape raises."""
+    ids = env.get_wrapper_attr("task_ids")
+    if not ids:
+        return []  # choosing tasks says so
+    findings = []
+    if len(set(ids)) < len(ids):
+        findings.append(Finding("task_ids lists an id twice. Give each task an id of its own."))
+    options = WatchedOptions(task_id=ids[0])
+    with keeping_global_random_state():
+        first, again = start_of(env, options), start_of(env, {"task_id": ids[0]})
+        if first.seen != again.seen:
+            return [*findings, Finding(NOT_FIXED.format(what="first observations"))]
+        steady = [name for name, value in first.hidden.items() if again.hidden.get(name) == value]
+
+        def looks_different(other: Start) -> bool:
+            return other.seen != first.seen
+
+        def differs(other: Start) -> bool:
+            return looks_different(other) or any(other.hidden.get(key) != first.hidden[key] for key in steady)
+
+        spread = ids[1:][:: max(1, len(ids) // _TRIES)]
+        other_tasks = (start_of(env, {"task_id": task_id}) for task_id in spread)
+        other_seeds = (start_of(env, {"task_id": ids[0]}, seed) for seed in range(1, _TRIES))
+        if seeds_are_tasks:
+            if not any(map(differs, other_tasks)):
+                findings.append(Finding(_ONE_TASK, fault=False))
+        elif spread and not options.read:
+            if not any(map(looks_different, other_tasks)):
+                findings.append(Finding(_IDS_IGNORED, spoils_scores=any(map(differs, other_seeds))))
+        elif spread and not any(map(looks_different, other_tasks)) and any(map(looks_different, other_seeds)):
+            # The id may choose a secret, but hardly where the seed chooses what is shown.
+            findings.append(Finding(_IDS_IGNORED.replace("gives", "seems to give")))
+    return findings
+
+
+def start_of(env: gym.Env[Any, Any], options: dict[str, Any], seed: int = 0) -> Start:
+    observation, _ = env.reset(seed=seed, options=options)
+    attributes = {name: value for name, value in vars(env.unwrapped).items() if "np_random" not in name}
+    return Start(digest(observation), {name: _describe(value) for name, value in attributes.items()})
+
+
+def digest(value: Any) -> str:
+    """A hash of an observation, with its pixels and sound."""
+    if isinstance(value, Mapping):
+        value = sorted(value.items())
+    if isinstance(value, tuple | list):
+        value = " ".join(map(digest, value))
+    data = value.tobytes() if hasattr(value, "tobytes") else _describe(value).encode(errors="replace")
+    return hashlib.blake2b(data, digest_size=8).hexdigest()
+
+
+@contextmanager
+def keeping_global_random_state() -> Iterator[None]:
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _describe(value: Any, depth: int = _DEPTH) -> str:
+    """The plain data in a value, as far as it is small. Connections, generators and the like give nothing."""
+    if isinstance(value, str | bytes | numbers.Number | np.generic | np.ndarray):
+        return str(value)
+    if not depth or isinstance(value, gym.Space | random.Random) or callable(value):
+        return ""
+    value = value if isinstance(value, dict | list | tuple | set) else getattr(value, "__dict__", ())
+    if len(value) > _ITEMS:
+        return f"{len(value)} items"
+    items = list(value.items() if isinstance(value, dict) else value)
+    return ",".join(_describe(item, depth if isinstance(value, dict) else depth - 1) for item in items)
