@@ -52,6 +52,7 @@ nav:
       - Train on your own questions: how-to/train-on-your-questions.md
       - Train on a reward function: how-to/train-on-a-reward-function.md
       - Learn from another agent: how-to/learn-from-another-agent.md
+      - Train on several environments: how-to/mix-environments.md
       - Train in stages: how-to/train-in-stages.md
       - Resume and scale a run: how-to/resume-and-scale.md
       - Fix a run that does not learn: how-to/fix-a-run.md
@@ -83,6 +84,7 @@ nav:
           - VoxelCraft: voxelcraft.md
           - Minecraft: minecraft.md
           - Tasks and actions: block-tasks.md
+      - Vector environments: vector.md
       - OpenEnv: openenv.md
       - Training:
           - Settings and run folders: training.md

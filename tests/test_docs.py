@@ -22,6 +22,7 @@ from trainers.config.eval_config import check_eval
 from trainers.config.train_config import TrainConfig
 from trainers.evaluation.suites import resolve_suite
 from trainers.rollout.environments import env_factory
+from trainers.rollout.mix import members_of
 from trainers.storage.sweep_folder import SweepFolder
 from trainers.sweeps.plan import read_plan
 
@@ -115,7 +116,10 @@ class Accepted(Exception):
 
 
 def check_environment(name, arguments):
-    if name != "ID":
+    if name == "mix":
+        for member in members_of(arguments).values():
+            check_environment(member.env, member.args)
+    elif name != "ID":
         inspect.signature(env_factory(name)).bind_partial(**arguments)
 
 

@@ -3,9 +3,11 @@
 import argparse
 import dataclasses
 import json
+import re
 from typing import Any
 
 from agentgym.errors import InputError
+from trainers.config.settings import merge
 
 _FLAG = "--env-arg"
 _ALWAYS_TEXT = ("data", "split", "corpus", "index", "media_root")  # a folder may well be called 2024
@@ -27,6 +29,25 @@ def take_env_args(argv: list[str]) -> tuple[dict[str, Any], list[str]]:
         else:
             rest.append(word)
     return dict(map(parse_pair, pairs)), rest
+
+
+def with_envs(envs: list[str] | None, env_args: dict[str, Any]) -> dict[str, Any]:
+    """The settings `env` and `env_args`. Several --env flags, each ID or NAME=ID, make a mix."""
+    if len(envs or ()) < 2:
+        return {"env_args": env_args, **({"env": envs[0]} if envs else {})}
+    members: dict[str, Any] = {}
+    for given in envs or ():
+        name, _, env = given.rpartition("=")
+        name = (
+            name
+            or re.sub(r"-v\d+$|\.py$", "", env.partition(":")[0].rpartition("/")[2])
+            .rpartition(".")[2]
+            .lower()
+        )
+        if name in members:
+            raise InputError(f"Two environments would be called {name}. Name them: --env NAME={env}")
+        members[name] = {"env": env}
+    return {"env": "mix", "env_args": merge(members, env_args)}
 
 
 def early_parser(command: str, options: list[str], switches: list[str]) -> argparse.ArgumentParser:
@@ -63,7 +84,7 @@ def parse_pair(pair: str) -> tuple[str, Any]:
     key, equals, text = pair.partition("=")
     if not key or not equals:
         raise InputError(f"{_FLAG} takes KEY=VALUE, not {pair!r}.")
-    if key in _ALWAYS_TEXT:
+    if key.rpartition(".")[2] in _ALWAYS_TEXT:
         return key, text
     try:
         value = json.loads(text.lower() if text in ("True", "False") else text)

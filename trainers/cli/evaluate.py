@@ -11,7 +11,7 @@ import tyro
 from rich.table import Table
 
 from agentgym.errors import InputError
-from trainers.cli.arguments import early_parser, given_flags, take_env_args, wants_help
+from trainers.cli.arguments import early_parser, given_flags, take_env_args, wants_help, with_envs
 from trainers.clients.prompt_counts import CUT_PROMPTS
 from trainers.common.console import Display, category_table, success_text, with_interval
 from trainers.common.terminal import one_line
@@ -44,15 +44,16 @@ Besides the flags below:
 
 def main(argv: list[str]) -> None:
     env_args, argv = take_env_args(argv)
-    options = ["--env", "--model", "--out", "--suite", "--parts"]
+    options = ["--model", "--out", "--suite", "--parts"]
     parser = early_parser("eval", options, ["--resume", "--overwrite"])
+    parser.add_argument("--env", action="append")
     early, flags = parser.parse_known_args(argv)
     if not wants_help(flags) and not ((early.env or early.suite) and early.out):
         raise InputError(f"Usage: {_USAGE.splitlines()[0]}")
     if early.parts and not early.suite:
         raise InputError("--parts needs --suite.")
 
-    chosen = {"model": early.model, "env_args": env_args, **({"env": early.env} if early.env else {})}
+    chosen = {"model": early.model, **with_envs(early.env, env_args)}
     default = resolve_suite(early.suite, chosen) if early.suite else resolve_eval(**{"env": "ID", **chosen})
     parsed = tyro.cli(EvalConfig, default=default, args=flags, prog="agentgym eval", description=_USAGE)
     settings = merge(chosen, given_flags(parsed, flags))
@@ -91,6 +92,8 @@ def _saying_how_to_resume(display: Display, files: list[Path]) -> Iterator[None]
 def show_evaluation(display: Display, result: Result) -> None:
     display.console.print(category_table({"success": result}))
     display.say(f"Success on {result['env_args'].get('split', 'the listed tasks')}: {success_text(result)}")
+    for name, own in result.get("by_env", {}).items():
+        display.say(f"Of that, {name}: {success_text(own)}")
     if result["repeats"] > 1:
         for k, passed in result["pass_at_k"].items():
             display.say(f"pass@{k}: {passed['rate']:.1%} of {passed['tasks']} tasks")

@@ -10,7 +10,7 @@ import tyro
 
 from agentgym.errors import InputError, require
 from trainers.algorithms import ALGORITHMS
-from trainers.cli.arguments import early_parser, given_flags, parse_pair, take_env_args, wants_help
+from trainers.cli.arguments import early_parser, given_flags, parse_pair, take_env_args, wants_help, with_envs
 from trainers.common.console import Display
 from trainers.config.resolving import layer, resolve
 from trainers.config.settings import merge
@@ -28,6 +28,8 @@ ALGORITHM is {", ".join(ALGORITHMS)} or module:Class. Besides the flags below:
 
 --env-arg KEY=VALUE: an argument for the environment.
 
+--env may be repeated, to train on a mix. Then --env-arg takes NAME.KEY=VALUE, such as math.weight=2.
+
 --resume: continue from the last checkpoint in DIR, with its settings.
 
 --report: at the end, write DIR/report.html.
@@ -43,8 +45,9 @@ If the file has [[stages]], ALGORITHM is for those that name none, and flags app
 
 def main(argv: list[str]) -> None:
     env_args, argv = take_env_args(argv)
-    options = ["--env", "--model", "--config", "--out", "--from-stage", "--until-stage"]
+    options = ["--model", "--config", "--out", "--from-stage", "--until-stage"]
     parser = early_parser("train", options, ["--resume", "--report"])
+    parser.add_argument("--env", action="append")
     parser.add_argument("--stage", action="extend", nargs="+", default=[])
     named = bool(argv) and not argv[0].startswith("-")
     early, flags = parser.parse_known_args(argv[named:])
@@ -56,16 +59,16 @@ def main(argv: list[str]) -> None:
         require(module, "train")
 
     algorithm = argv[0] if named else "grow"
-    chosen = {key: getattr(early, key) for key in ("env", "model", "from_stage") if getattr(early, key)}
+    chosen = {key: getattr(early, key) for key in ("model", "from_stage") if getattr(early, key)}
+    chosen |= with_envs(early.env, env_args)
     if helping:
         chosen = {"env": "ID", "model": "NAME_OR_DIR", **chosen}
     source = early.config
     if early.resume and not source and not helping:
         stored = RunFolder(Path(early.out).expanduser()).config
-        if not stored.is_file() and not chosen:
+        if not stored.is_file() and chosen.keys() == {"env_args"}:
             raise InputError(f"There is no run to resume in {early.out}.")
         source = stored if stored.is_file() else None
-    chosen["env_args"] = env_args
     if early.stage:
         chosen["stages"] = merge(*map(_stage_setting, early.stage))
 

@@ -13,9 +13,10 @@ from trainers.config.eval_config import EvalConfig, check_eval, with_stored_limi
 from trainers.data.records import Group, Task
 from trainers.evaluation.agent_loading import LoadedAgent, open_agent
 from trainers.evaluation.progress import Destination, Progress, kept_progress
-from trainers.evaluation.scores import episode_row, figures, success_rule, with_one_success_rule
+from trainers.evaluation.scores import episode_row, figures, success_rule, summarise, with_one_success_rule
 from trainers.rollout.collector import OnRound, open_collector
 from trainers.rollout.environments import check_data, data_hash, with_split
+from trainers.rollout.mix import MIX, member_of
 from trainers.rollout.tasks import evaluation_tasks
 from trainers.storage.evaluation_files import EVALUATION_FORMAT, Episode, write_evaluation
 from wrappers import Chat
@@ -109,8 +110,19 @@ def _result(rows: list[Episode], setup: dict[str, Any], seconds: float) -> dict[
     if all(row["error"] for row in rows):
         raise EnvError(f"All {len(rows)} episodes ended in an error. The first: {rows[0]['error']}")
     refuse_if_no_prompt_fits(rows)
-    rows = with_one_success_rule(rows)
+    by_env: dict[str, list[Episode]] = {}
+    for row in rows:
+        by_env.setdefault(member_of(row["task_id"]) if setup["env"] == MIX else "", []).append(row)
+    for name, own in by_env.items():
+        if all(row["error"] for row in own):  # a score without it would pass for the whole mix's
+            raise EnvError(
+                f"All {len(own)} episodes of {name} ended in an error. The first: {own[0]['error']}"
+            )
+        by_env[name] = with_one_success_rule(own)
+    rows = [row for own in by_env.values() for row in own]
     summary = figures(rows, setup["repeats"])
+    if setup["env"] == MIX:
+        summary["by_env"] = {name: summarise(own, setup["repeats"]) for name, own in by_env.items()}
     inferred = any(row.get("success_inferred") and not row["error"] for row in rows)
     setup = {**setup, "success_rule": success_rule(setup["success_rule"], inferred) or None}
     return {"format": EVALUATION_FORMAT, **summary, "seconds": seconds, **setup, "episodes": rows}

@@ -17,6 +17,7 @@ from trainers.distributed.ranks import Ranks
 from trainers.modeling.encoding import Encoder
 from trainers.rewards import rules
 from trainers.rewards.judges import Case, Judge, open_judge
+from trainers.rollout.mix import MIX
 from trainers.rollout.tasks import training_tasks
 from wrappers import Chat
 from wrappers.replies import parse_bare
@@ -32,6 +33,8 @@ class _Score:
 
 def check_environment(settings: RewardSettings, env: Chat, env_name: str, seed: int) -> None:
     """Raise `InputError` for a part of the reward that this environment cannot give."""
+    if settings.weights and env_name == MIX:
+        raise InputError("A mix keeps each environment's own reward, so it cannot go with [rewards].")
     if settings.majority:
         (task,) = training_tasks(env, seed, 0, 1)
         if "answer" not in env.reset(seed=task.seed, options={"task_id": task.task_id})[1]:

@@ -5,19 +5,22 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import gymnasium as gym
 
 from agentgym.errors import EnvError
 from trainers.config.settings import ChatSettings, HardwareSettings, RolloutSettings
+from trainers.config.stages import about
 from trainers.data.records import Group, Step, Task, Trajectory
 from trainers.modeling.encoding import Context, Encoder
 from trainers.rollout.contract import own_metrics
 from trainers.rollout.env_process import EnvProcesses
-from trainers.rollout.environments import make_env
+from trainers.rollout.environments import make_env, with_member_splits
+from trainers.rollout.mix import MIX, Mix, Named, chats_in, member_of
 from wrappers import BlankImages, Chat, InvalidActionPenalty, InvalidStreakLimit, RevisitPenalty
 from wrappers.messages import Message, media_parts
 from wrappers.tool_messages import since_last_reply
@@ -27,6 +30,7 @@ _LINGER_SECONDS = 0.02
 _POLL_SECONDS = 0.5  # a stuck environment must not keep a signal waiting
 
 OnRound = Callable[[int, int], None]  # called with the numbers of ended episodes and of all
+MakeEnv = Callable[[str, dict[str, Any]], gym.Env[Any, Any]]
 Move = Step | EnvError | None  # a reply, the failure to get one, or None where the context is full
 
 
@@ -77,9 +81,11 @@ def make_chat(
     args: dict[str, Any],
     settings: ChatSettings,
     rollout: RolloutSettings | None = None,
-    make: Callable[[str, dict[str, Any]], gym.Env[Any, Any]] = make_env,
+    make: MakeEnv = make_env,
 ) -> Chat:
     """The environment as a conversation. With `rollout`, it has the penalties of training."""
+    if name == MIX:
+        return _mix_maker(args, settings, rollout, lambda: make)()
     env = make(name, args)
     if settings.blank_images:
         env = BlankImages(env)
@@ -99,6 +105,26 @@ def make_chat(
     )
 
 
+def _mix_maker(
+    args: dict[str, Any],
+    settings: ChatSettings,
+    rollout: RolloutSettings | None,
+    new_maker: Callable[[], MakeEnv],
+) -> Callable[[], Chat]:
+    members = with_member_splits(args)
+    makers = {name: new_maker() for name in members}
+
+    def open_member(name: str) -> Chat:
+        member = members[name]
+        with about(f"In the mix, {name}"):
+            own = replace(settings, **member.chat)
+            return make_chat(
+                member.env, member.args, own, rollout, lambda *given: Named(makers[name](*given), name)
+            )
+
+    return lambda: cast(Chat, Mix(members, open_member, args.get("split")))
+
+
 class Collector:
     """Runs up to `live_episodes` episodes at once, and asks the agent for all their moves in a batch."""
 
@@ -110,9 +136,10 @@ class Collector:
         self._make = make
         self._live_episodes = live_episodes
         self.env = make()  # for reading metadata and task ids; it plays no episode
-        _tell(self.env, "expect_no_steps")
-        self._idle_by_thread: defaultdict[int, list[Chat]] = defaultdict(list)
-        self._reports_wins = False
+        for chat in chats_in(self.env).values():
+            _tell(chat, "expect_no_steps")
+        self._idle_by_kind: defaultdict[tuple[str, int], list[Chat]] = defaultdict(list)
+        self._reporting_wins: set[str] = set()  # members of a mix, or "" for a lone environment
         # Threads would only slow an environment whose steps take microseconds.
         self._threads = None if self.env.metadata.get("instant") else ThreadPoolExecutor(live_episodes)
 
@@ -133,15 +160,16 @@ class Collector:
                 episode.chat.close()
             else:
                 _tell(episode.chat, "end_episode")  # it may hold a server's session, which others wait for
-                self._idle.append(episode.chat)
+                self._idle(episode.trajectory.task).append(episode.chat)
             on_end(episode.trajectory)
 
         self._play(agent, opened, len(tasks) * group_size, _reset, retire, on_round)
         played = [rollout for group in groups for rollout in group.trajectories]
         # An environment that reports its wins means a loss where it says nothing.
-        self._reports_wins |= any(rollout.success and not rollout.success_inferred for rollout in played)
+        reported = (rollout for rollout in played if rollout.success and not rollout.success_inferred)
+        self._reporting_wins |= {self._member(rollout.task) for rollout in reported}
         for rollout in played:
-            if self._reports_wins and rollout.success_inferred:
+            if rollout.success_inferred and self._member(rollout.task) in self._reporting_wins:
                 rollout.success = rollout.success_inferred = False
         return groups
 
@@ -202,18 +230,25 @@ class Collector:
     def close(self) -> None:
         if self._threads:
             self._threads.shutdown(wait=False, cancel_futures=True)
-        for env in chain([self.env], *self._idle_by_thread.values()):
+        for env in chain([self.env], *self._idle_by_kind.values()):
             env.close()
-        self._idle_by_thread.clear()
+        self._idle_by_kind.clear()
 
-    @property
-    def _idle(self) -> list[Chat]:
+    def _member(self, task: Task) -> str:
+        return member_of(task.task_id) if isinstance(self.env, Mix) else ""
+
+    def _idle(self, task: Task) -> list[Chat]:
         """Environments to use again. An instant one runs on the thread that made it, and on no other."""
-        return self._idle_by_thread[0 if self._threads else threading.get_ident()]
+        name = self._member(task)
+        instant = chats_in(self.env)[name].metadata.get("instant")
+        return self._idle_by_kind[name, threading.get_ident() if instant else 0]
 
     def _open(self, member: int, trajectory: Trajectory) -> Episode:
         task = trajectory.task
-        chat = self._idle.pop() if self._idle else self._make()
+        if idle := self._idle(task):
+            chat = idle.pop()
+        else:
+            chat = self.env.open(self._member(task)) if isinstance(self.env, Mix) else self._make()
         return Episode(chat, trajectory, random.Random(f"{task.task_id}/{task.seed}/{member}"), member=member)
 
     def _start(self, work: Callable[..., None], episode: Episode, *args: Any) -> Future[None] | None:
@@ -223,7 +258,7 @@ class Collector:
             except EnvError as error:
                 _fail(episode, error)
 
-        if self._threads:
+        if self._threads and not episode.chat.metadata.get("instant"):
             return self._threads.submit(guarded)
         guarded()
         return None
@@ -237,9 +272,16 @@ def open_collector(
     rollout: RolloutSettings | None = None,
 ) -> Collector:
     """A collector for the environment `name`. With `rollout`, it has training's penalties and limits."""
-    make = EnvProcesses(hardware.env_deadline) if hardware.env_processes else make_env
+
+    def new_maker() -> MakeEnv:
+        return EnvProcesses(hardware.env_deadline) if hardware.env_processes else make_env
+
+    if name == MIX:
+        make = _mix_maker(args, chat, rollout, new_maker)
+    else:
+        make = partial(make_chat, name, args, chat, rollout, new_maker())
     limits = (rollout.max_steps, rollout.patience) if rollout else ()
-    return Collector(lambda: make_chat(name, args, chat, rollout, make), hardware.live_episodes, *limits)
+    return Collector(make, hardware.live_episodes, *limits)
 
 
 def _ready(live: dict[Episode, Future[Any] | None]) -> list[Episode]:

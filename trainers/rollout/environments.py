@@ -13,11 +13,13 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from agentgym.common.imports import import_object
+from agentgym.common.splits import SPLIT_ROLES
 from agentgym.errors import EnvError, InputError, unknown
 from trainers.common.errors import ContractError
 from trainers.common.terminal import visible
 from trainers.rollout.contract import ROLES, Contract, accepts, layers
 from trainers.rollout.env_thread import EnvThread, OwnThread, is_thread_error
+from trainers.rollout.mix import MIX, Member, Mix, members_of
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +73,8 @@ def with_split(name: str, args: dict[str, Any], role: Role) -> dict[str, Any]:
     """`args` with the environment's split for this role, unless they name one."""
     if "split" in args:
         return args
+    if name == MIX:
+        return {**args, "split": role}
     factory = env_factory(name)
     splits = _class_metadata(factory).get("splits")
     if hasattr(factory, "known_splits"):
@@ -83,6 +87,22 @@ def with_split(name: str, args: dict[str, Any], role: Role) -> dict[str, Any]:
         held_out = next(iter(splits.values()))
         raise InputError(f"This data has no train split. To train on it even so: --env-arg split={held_out}")
     return {**args, "split": splits[role]} if splits and role in splits else args
+
+
+def with_member_splits(args: dict[str, Any]) -> dict[str, Member]:
+    """A mix's members, each with its split for the role that the mix's `split` names."""
+    role = args.get("split", "train")
+    if role not in ROLES:
+        raise unknown("split of a mix:", role, ROLES)
+    members = members_of(args)
+    for member in members.values():
+        given = member.args
+        # A file that is split by a hash has held-out splits only once one is named.
+        if role != "train" and SPLIT_ROLES.get(str(given.get("split"))) == "train":
+            with make_env(member.env, given, own_thread=False) as env:
+                given = {**given, "split": env.metadata.get("splits", {}).get(role, given["split"])}
+        member.args = with_split(member.env, given, role)
+    return members
 
 
 def env_attribute(env: gym.Env[Any, Any], name: str, needed_for: str) -> Any:
@@ -103,6 +123,10 @@ def check_data(env: gym.Env[Any, Any], say: Callable[[str], None] = log.warning,
 
     `scored` says whether it is to be evaluated on, and not only trained on.
     """
+    if isinstance(env, Mix):
+        for chat in env.chats.values():
+            check_data(chat, say, scored)
+        return
     if env.has_wrapper_attr("check_data"):
         for note in env.get_wrapper_attr("check_data")():
             say(f"Note: {visible(note)}")
@@ -117,6 +141,8 @@ def check_data(env: gym.Env[Any, Any], say: Callable[[str], None] = log.warning,
 
 def env_factory(name: str) -> Any:
     """The class or function behind a registered id or an import path."""
+    if name == MIX:
+        raise InputError("A mix of environments is for training and evaluation. Name one of them here.")
     spec = _spec(name)
     if spec is None:
         return import_object(name)

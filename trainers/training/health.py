@@ -9,6 +9,7 @@ from trainers.common.errors import TrainingStopped
 from trainers.data.records import Group, steps_of
 from trainers.evaluation.evaluating import refuse_if_no_prompt_fits
 from trainers.evaluation.scores import episode_row, mean_metrics, success_rule
+from trainers.rollout.mix import member_of
 from trainers.training.advice import Advisor
 
 _SKIPPED_UPDATES_BEFORE_STOP = 10
@@ -51,6 +52,17 @@ def success_rule_of(groups: list[Group], declared: str | None) -> str:
     return success_rule(
         declared, any(played.success_inferred for group in groups for played in group.completed)
     )
+
+
+def member_metrics(groups: list[Group]) -> dict[str, float]:
+    """For each member of a mix that had tasks in this update, the metrics of its own rollouts."""
+    metrics: dict[str, float] = {}
+    for name in dict.fromkeys(member_of(group.task.task_id) for group in groups):
+        own = [group for group in groups if member_of(group.task.task_id) == name]
+        failed = sum(bool(rollout.error) for group in own for rollout in group.trajectories)
+        values = rollout_metrics(own, 1) if any(group.completed for group in own) else {"errors": failed}
+        metrics |= {f"mix/{name}/{key}": value for key, value in {"tasks": len(own), **values}.items()}
+    return metrics
 
 
 def completions_in(groups: list[Group]) -> int:

@@ -10,8 +10,10 @@ from trainers.data.trajectory_files import write_groups
 from trainers.distributed.ranks import poll_together
 from trainers.learner.optimizer import learning_rate
 from trainers.rewards.mixer import part_metrics
+from trainers.rollout.mix import MIX
 from trainers.rollout.tasks import training_tasks
-from trainers.training.health import completions_in, rollout_metrics, success_rule_of
+from trainers.storage.wandb_copy import wandb_copy
+from trainers.training.health import completions_in, member_metrics, rollout_metrics, success_rule_of
 from trainers.training.outcome import TrainResult, finish
 from trainers.training.overlap import staleness
 from trainers.training.periodic_eval import evaluate_if_due
@@ -23,15 +25,18 @@ def run_loop(run: TrainingRun, poll: Poll) -> TrainResult:
     config, checkpointer = run.config, run.checkpointer
     # A rank that stopped alone would leave the others waiting, so several stop only between updates.
     inner_poll = poll if run.ranks.size == 1 else no_poll
-    with checkpointer.saving_on_stop():
+    copy = wandb_copy(config.save, run.folder, run.display.say, run.ranks.leads)
+    with copy as send_to_wandb, checkpointer.saving_on_stop():
         if checkpointer.holds_latest_weights:
             evaluate_if_due(run, inner_poll)
+        send_to_wandb()
         for update in range(run.totals.updates + 1, config.updates + 1):
             poll_together(poll, run.ranks)
             run_update(run, update, inner_poll)
             if update % config.save.checkpoint_every == 0 or update == config.updates:
                 checkpointer.save()
             evaluate_if_due(run, inner_poll)
+            send_to_wandb()
     return finish(run)
 
 
@@ -54,6 +59,8 @@ def run_update(run: TrainingRun, update: int, poll: Poll) -> None:
         groups += new_groups
         drawn += count
     metrics = rollout_metrics(groups, config.rollout.max_error_rate) | part_metrics(groups)
+    if config.env == MIX:
+        metrics |= member_metrics(groups)
     run.watchdog.state_success_rule(success_rule_of(groups, run.env.metadata.get("success_rule")))
 
     # 2. The sampler starts on the next update's tasks, or else frees its memory for the learner.

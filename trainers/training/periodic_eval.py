@@ -28,4 +28,6 @@ def evaluate_if_due(run: TrainingRun, poll: Poll) -> None:
     run.folder.plot("eval", update, {"mean_return": result["mean_return"], **result["metrics"]})
     run.watchdog.state_success_rule(result["success_rule"])
     run.display.say(f"Evaluation after {update} updates: {success_text(result)}")
+    for name, own in result.get("by_env", {}).items():
+        run.display.say(f"Of that, {name}: {success_text(own)}")
     run.checkpointer.find_best()

@@ -15,7 +15,8 @@ from trainers.modeling import models
 from trainers.modeling.policy import Policy, Weights
 from trainers.rollout.agents import ModelAgent
 from trainers.rollout.collector import Agent, Collector, OnRound, open_collector
-from trainers.rollout.environments import data_hash, with_split
+from trainers.rollout.environments import data_hash, with_member_splits, with_split
+from trainers.rollout.mix import MIX, chats_in
 from trainers.samplers.base import Sampler
 from trainers.samplers.torch_backend.sampler import TorchSampler
 from trainers.samplers.vllm_backend.opening import open_vllm
@@ -47,8 +48,14 @@ class Collectors:
     def evaluates_on_training_tasks(self) -> bool:
         if not self.evaluation:
             return False
-        hashes = {data_hash(self.training.env), data_hash(self.evaluation.env)}
-        return self.eval_config.env_args == self.training_args or (len(hashes) == 1 and None not in hashes)
+        arguments = [self.training_args, self.eval_config.env_args]
+        pairs = [arguments]
+        if self.eval_config.env == MIX:
+            members = (with_member_splits(args).values() for args in arguments)
+            pairs = [[trained.args, scored.args] for trained, scored in zip(*members, strict=False)]
+        trained_on = {data_hash(chat) for chat in chats_in(self.training.env).values()} - {None}
+        scored_on = {data_hash(chat) for chat in chats_in(self.evaluation.env).values()}
+        return any(trained == scored for trained, scored in pairs) or bool(trained_on & scored_on)
 
 
 @dataclass(frozen=True)
