@@ -17,7 +17,7 @@ from agentgym.errors import InputError, require, unknown
 from agentgym.questions.passages import read_passages
 from agentgym.questions.records import Passage
 from agentgym.retrieval.bm25 import BM25_FILES, write_bm25
-from agentgym.retrieval.encoder import SMALL_ENCODER, E5Encoder, Encoder, encoder_name
+from agentgym.retrieval.encoder import SMALL_ENCODER, E5Encoder, encoder_name
 from agentgym.retrieval.folders import MANIFEST, UNFINISHED, VECTORS_FILE, IndexType, Manifest, read_manifest
 from agentgym.retrieval.splitting import PASSAGE_CHARACTERS, checked_limit, split_passages
 from agentgym.retrieval.storage import LISTS_SUFFIX, save_array
@@ -122,7 +122,7 @@ def _begin(passages: Iterable[Passage], plan: Manifest, work: Path, progress: Pr
     write_atomic(work / _PLAN, plan.model_dump_json(indent=2))
 
 
-def _embed(store: Store, encoder: Encoder, work: Path, progress: Progress) -> list[Path]:
+def _embed(store: Store, encoder: E5Encoder, work: Path, progress: Progress) -> list[Path]:
     shards = {
         work / f"vectors-{first}.npy": range(len(store))[first : first + SHARD_PASSAGES]
         for first in range(0, len(store), SHARD_PASSAGES)

@@ -8,7 +8,7 @@ import numpy as np
 
 from agentgym.errors import EnvError, InputError, require
 from agentgym.retrieval.base import Hit, PerProcess, Retriever
-from agentgym.retrieval.encoder import ENCODER_BY_WIDTH, E5Encoder, Encoder
+from agentgym.retrieval.encoder import ENCODER_BY_WIDTH, E5Encoder
 from agentgym.retrieval.storage import LISTS_SUFFIX
 from agentgym.retrieval.stores import Store
 
@@ -107,7 +107,7 @@ def _best(rows: np.ndarray, scores: np.ndarray, top_k: int) -> list[Match]:
 
 
 class DenseRetriever(Retriever):
-    def __init__(self, store: Store, index: VectorIndex, encoder: Encoder) -> None:
+    def __init__(self, store: Store, index: VectorIndex, encoder: E5Encoder) -> None:
         super().__init__()
         self._store, self._index, self._encoder = store, index, encoder
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
@@ -16,14 +15,6 @@ MAX_TOKENS = 256
 _MAX_CHARACTERS = 64 * MAX_TOKENS  # spares the tokenizer text that would be cut anyway
 _PADDING_STEP = 16
 _TOKENS_PER_PASS = 8192
-
-
-class Encoder(Protocol):
-    name: str
-    width: int
-
-    def encode(self, texts: Sequence[str], role: str) -> np.ndarray:
-        """Float32 unit vectors, [texts, width]. `role` is "query" or "passage"."""
 
 
 def encoder_name(name: str) -> str:
@@ -57,6 +48,7 @@ class E5Encoder:
         self.width = int(model.config.hidden_size)
 
     def encode(self, texts: Sequence[str], role: str) -> np.ndarray:
+        """Float32 unit vectors, [texts, width]. `role` is "query" or "passage"."""
         prefixed = [f"{role}: {well_formed(text[:_MAX_CHARACTERS])}" for text in texts]
         ids = self._tokenizer(prefixed, truncation=True, max_length=MAX_TOKENS)["input_ids"]
         # Padding changes a vector's last bits, so a text's padding depends on that text alone.

@@ -10,7 +10,7 @@ import tarfile
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -28,17 +28,6 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 _QUIET_BYTES = 2**28
 _COMPRESSORS = {b"\x1f\x8b": "gzip", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2"}
 _TAR_MAGIC, _TAR_MAGIC_AT = b"ustar", 257
-
-
-class Store(Protocol):
-    """Passages by row number. `digest` is their SHA-256, which identifies the corpus."""
-
-    @property
-    def digest(self) -> str: ...
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, row: int, /) -> Passage: ...
 
 
 class MemoryStore:
@@ -85,6 +74,9 @@ class FileStore:
             return self._parse(_json_object(self._rows[start:end]), row + 1)
         except (ValueError, TypeError) as error:
             raise EnvError(f"Cannot read row {row + 1} of {self._path}: {error}") from error
+
+
+Store = MemoryStore | FileStore  # `digest` is the SHA-256 of its rows, which identifies the corpus
 
 
 def write_store(passages: Iterable[Passage], folder: Path) -> None:
