@@ -23,7 +23,14 @@ def joined_cluster(cluster: ClusterSettings, hardware: HardwareSettings) -> Iter
                     "Start one with `ray start --head`."
                 ) from error
             stack.callback(ray.shutdown)
-        _check_size(cluster.rollout_workers + cluster.learner_ranks, place(hardware))
+        actors, options = cluster.rollout_workers + cluster.learner_ranks, place(hardware)
+        for resource, option in (("CPU", "num_cpus"), ("GPU", "num_gpus")):
+            needed, present = actors * options[option], ray.cluster_resources().get(resource, 0)
+            if needed > present:
+                raise InputError(
+                    f"{actors} rollout workers and learner ranks need {needed} {resource}s, "
+                    f"and the Ray cluster has {present:g}."
+                )
         yield
 
 
@@ -39,13 +46,3 @@ def result_of(reference: Any) -> Any:
         return ray.get(reference)
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error
-
-
-def _check_size(actors: int, options: dict[str, Any]) -> None:
-    for resource, option in (("CPU", "num_cpus"), ("GPU", "num_gpus")):
-        present = ray.cluster_resources().get(resource, 0)
-        if actors * options[option] > present:
-            raise InputError(
-                f"{actors} rollout workers and learner ranks need {actors * options[option]} {resource}s, "
-                f"and the Ray cluster has {present:g}."
-            )

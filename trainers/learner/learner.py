@@ -43,7 +43,8 @@ class _MicroBatch:
         self.extras = {name: spread(sample.extras.get(name, 0.0) for sample in samples) for name in extras}
         self.fresh = self.sampled & ~self.replayed  # sampled for this update
         self.sampler_logprobs = batch.sampler_logprobs
-        self.old_logprobs: Tensor | None = None  # under the weights before this update, once known
+        self.old_logprobs = batch.sampler_logprobs  # under the weights before this update, once `knows_old`
+        self.knows_old = False
 
 
 _Minibatch = list[_MicroBatch]
@@ -148,8 +149,8 @@ class Learner:
         """The micro-batch's weighted loss, as a scalar. Its metrics are added to `sums`."""
         reference_logprobs = self._reference_logprobs(micro) if self.settings.kl else None
         logprobs, entropy = self.policy.logprobs(micro.batch, self.temperature)
-        if micro.old_logprobs is None:
-            micro.old_logprobs = logprobs.detach()
+        if not micro.knows_old:
+            micro.old_logprobs, micro.knows_old = logprobs.detach(), True
         if not micro.batch.samples:  # a filler, which only keeps this rank in step with the others
             return logprobs.sum()
         old_logprobs = torch.where(micro.replayed & micro.sampled, micro.sampler_logprobs, micro.old_logprobs)
@@ -193,18 +194,14 @@ class Learner:
         """An exact sampler's are not computed again: the first minibatch checks that it is exact."""
         for micro in micros:
             poll()
-            micro.old_logprobs = (
-                micro.sampler_logprobs if from_sampler else self._logprobs(self.policy, micro)
-            )
+            if not from_sampler:
+                micro.old_logprobs = self._logprobs(self.policy, micro)
+            micro.knows_old = True
 
     def _approx_kl(self, micros: list[_MicroBatch]) -> float:
         """The mean KL(old policy || new) of a token. It costs a forward pass, so few batches are given."""
-        estimates = [
-            kl_estimate(micro.old_logprobs, self._logprobs(self.policy, micro))[micro.fresh]
-            for micro in micros
-            if micro.old_logprobs is not None
-        ]
-        return self._mean_over_ranks(estimates) or 0.0
+        estimates = [kl_estimate(micro.old_logprobs, self._logprobs(self.policy, micro)) for micro in micros]
+        return self._mean_of_fresh(micros, estimates) or 0.0
 
     def _probe_mismatch(self, samples: Sequence[Sample]) -> float:
         """`_check_mismatch` on one sequence, for an update that trains on no freshly sampled token."""
@@ -215,12 +212,8 @@ class Learner:
 
     def _check_mismatch(self, micros: Sequence[_MicroBatch]) -> float | None:
         """The mean |learner's - sampler's log-probability| of the fresh tokens, or None if there are none."""
-        differences = [
-            (micro.old_logprobs - micro.sampler_logprobs)[micro.fresh].abs()
-            for micro in micros
-            if micro.old_logprobs is not None
-        ]
-        mismatch = self._mean_over_ranks(differences)
+        differences = [(micro.old_logprobs - micro.sampler_logprobs).abs() for micro in micros]
+        mismatch = self._mean_of_fresh(micros, differences)
         if mismatch and mismatch > self.settings.max_logprob_gap:
             raise TrainingStopped(
                 f"Sampler and learner log-probabilities differ by {mismatch:.3g} on average, over the limit "
@@ -244,7 +237,8 @@ class Learner:
                 totals[name] += value
         return totals
 
-    def _mean_over_ranks(self, values: list[Tensor]) -> float | None:
+    def _mean_of_fresh(self, micros: Sequence[_MicroBatch], per_token: list[Tensor]) -> float | None:
+        values = [tensor[micro.fresh] for micro, tensor in zip(micros, per_token, strict=True)]
         totals = self._sum_over_ranks({"sum": sum(map(torch.sum, values)), "count": sum(map(len, values))})
         return totals["sum"] / totals["count"] if totals["count"] else None
 

@@ -144,24 +144,22 @@ class Policy:
         return bool((found - expected).norm() <= tolerance * expected.norm())
 
     def _logprobs(self, batch: Batch, temperature: float) -> tuple[Tensor, Tensor]:
-        def score(logits: Tensor, part: slice) -> tuple[Tensor, Tensor]:
+        def score(states: Tensor, part: slice) -> tuple[Tensor, Tensor]:
+            logits = self._logits(states)
             return chosen_logprobs(logits, batch.targets[part], batch.allowed[part], temperature, self.banned)
 
         inputs = self._inputs_of(batch)
         # Here each chunk would rerun the model, and sharded ranks must all run it equally often.
         if self.ranks.sharded and not self._head_is_last:
-            return score(self.logits_at(batch.positions, **inputs), slice(None))
+            logits = self.logits_at(batch.positions, **inputs)
+            return chosen_logprobs(logits, batch.targets, batch.allowed, temperature, self.banned)
         hidden = self._states_at(batch.positions, **inputs)
         size = max(1, _LOGITS_PER_CHUNK // self._head.weight.shape[0])
         if len(hidden) <= size:
-            return score(self._logits(hidden), slice(None))
-
-        def score_chunk(states: Tensor, part: slice) -> tuple[Tensor, Tensor]:
-            return score(self._logits(states), part)
-
+            return score(hidden, slice(None))
         # The backward pass recomputes each chunk's logits, so only one chunk's are in memory at a time.
         scored = [
-            checkpoint(score_chunk, states, slice(index * size, (index + 1) * size), use_reentrant=False)
+            checkpoint(score, states, slice(index * size, (index + 1) * size), use_reentrant=False)
             for index, states in enumerate(hidden.split(size))
         ]
         logprobs, entropies = zip(*scored, strict=True)

@@ -1,7 +1,7 @@
 """Replacing the environment's reward by a weighted sum of parts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import fmean
 
 from agentgym.common.tags import after_reasoning
@@ -16,18 +16,13 @@ from trainers.data.records import Group, Step, Task, Trajectory
 from trainers.distributed.ranks import Ranks
 from trainers.modeling.encoding import Encoder
 from trainers.rewards import rules
-from trainers.rewards.judges import Case, Judge, open_judge
+from trainers.rewards.judges import Case, Judge, Verdict, open_judge
 from trainers.rollout.tasks import training_tasks
 from wrappers import Chat
 from wrappers.replies import parse_bare
 
 _SAMPLED_TASKS = 8
-
-
-@dataclass
-class _Score:
-    parts: dict[str, float] = field(default_factory=dict)
-    failure: str = ""
+_Score = dict[str, float] | str  # the parts of a rollout's reward, or why it has none
 
 
 def check_environment(settings: RewardSettings, env: Chat, env_name: str, seed: int) -> None:
@@ -79,14 +74,14 @@ class RewardMixer:
         rollouts = [rollout for group in groups for rollout in group.completed]
         scores = self.ranks.by_leader(lambda: self._score(groups, poll))
         for rollout, score in zip(rollouts, scores, strict=True):
-            if score.failure:
-                rollout.error, rollout.ending = score.failure, "error"
+            if isinstance(score, str):
+                rollout.error, rollout.ending = score, "error"
                 continue
-            rollout.reward_parts = score.parts
+            rollout.reward_parts = score
             for step in rollout.steps:
                 step.reward = -step.penalty
-            rollout.steps[-1].reward += sum(self._weights[name] * part for name, part in score.parts.items())
-        failures = [score.failure for score in scores if score.failure]
+            rollout.steps[-1].reward += sum(self._weights[name] * part for name, part in score.items())
+        failures = [score for score in scores if isinstance(score, str)]
         metrics["reward_failures"] = metrics.get("reward_failures", 0) + len(failures)
         if failures:
             self.say(f"Warning: {len(failures)} rollouts are left out. {failures[0]}")
@@ -100,20 +95,24 @@ class RewardMixer:
 
     def _score(self, groups: list[Group], poll: Poll) -> list[_Score]:
         scores: list[_Score] = []
-        to_judge: list[tuple[_Score, Case]] = []
+        to_judge: list[tuple[int, dict[str, float], Case]] = []  # index in `scores`, parts so far, case
         for group in groups:
             rollouts = group.completed
             try:
                 case = _case(self.env, group.task) if self._needs_the_task(rollouts) else Case()
             except EnvError as error:
-                scores += [_Score(failure=f"The task could not be read again. {error}") for _ in rollouts]
+                scores += [f"The task could not be read again. {error}"] * len(rollouts)
                 continue
             votes = rules.agreement([rollout.answer for rollout in rollouts])
             for rollout, majority in zip(rollouts, votes, strict=True):
-                scores.append(_Score(self._rule_parts(rollout, case.right_answer, majority)))
-                to_judge.append((scores[-1], case._replace(student_reasoning=_reasoning(rollout))))
+                parts = self._rule_parts(rollout, case.right_answer, majority)
+                to_judge.append((len(scores), parts, case._replace(student_reasoning=_reasoning(rollout))))
+                scores.append(parts)
         if self._judge:
-            _add_grades(self._judge, to_judge, poll)
+            cases = list(dict.fromkeys(case for _, _, case in to_judge if case.student_reasoning))
+            verdicts = dict(zip(cases, self._judge.grade(cases, poll), strict=True))
+            for index, parts, case in to_judge:
+                scores[index] = _with_grade(parts, verdicts.get(case, 0.0))  # no reasoning earns nothing
         return scores
 
     def _needs_the_task(self, rollouts: list[Trajectory]) -> bool:
@@ -155,14 +154,9 @@ def _reasoning(rollout: Trajectory) -> str:
     return "\n".join(reply[slice(*span)] for reply, span in spans if span)
 
 
-def _add_grades(judge: Judge, to_judge: list[tuple[_Score, Case]], poll: Poll) -> None:
-    cases = list(dict.fromkeys(case for _, case in to_judge if case.student_reasoning))
-    verdicts = dict(zip(cases, judge.grade(cases, poll), strict=True))
-    for score, case in to_judge:
-        verdict = verdicts.get(case, 0.0)  # no reasoning earns nothing
-        if isinstance(verdict, RequestFailed) and verdict.no_credit:
-            raise TrainingStopped(f"The judge cannot go on. {verdict}")
-        if isinstance(verdict, EnvError):
-            score.failure = f"The judge gave no grade. {verdict}"
-        else:
-            score.parts["judge"] = verdict
+def _with_grade(parts: dict[str, float], verdict: Verdict) -> _Score:
+    if isinstance(verdict, RequestFailed) and verdict.no_credit:
+        raise TrainingStopped(f"The judge cannot go on. {verdict}")
+    if isinstance(verdict, EnvError):
+        return f"The judge gave no grade. {verdict}"
+    return {**parts, "judge": verdict}

@@ -59,10 +59,7 @@ class NativeCache:
         return output.logits[0, -1].float()  # [vocab]
 
 
-SequenceCache = SlotCache | NativeCache
-
-
-def choose_cache(policy: Policy, graphs: bool = True) -> SequenceCache:
+def choose_cache(policy: Policy, graphs: bool = True) -> SlotCache | NativeCache:
     """The fastest cache whose logits equal those of a plain forward pass."""
     if policy.takes_layouts:
         recorded = graphs and policy.device.type == "cuda"

@@ -60,7 +60,7 @@ class SlotCache:
     ) -> list[list[int]]:
         """The `count` tokens that `choose` picks after each marked context, reusing its session's cache."""
         slots = [self._slot_of[session] for session in sessions]
-        with own_attention(self._policy.model), self._thin_products.applied():
+        with own_attention(self._policy.model), self._thin_products:
             chosen = [choose(self._logits(slots, contexts))]
             if count > 1:
                 coordinates = self._coordinates(slots, list(map(len, contexts)))

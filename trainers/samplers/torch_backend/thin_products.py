@@ -1,7 +1,8 @@
-"""A faster order for the matrix products of decoding on a CPU."""
+"""Computing large linear layers as `W x'`, when a CPU decodes a small batch.
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+With few rows, BLAS spends most of the usual `x W'` repacking the weight, which `W x'` reads in place.
+"""
+
 from functools import partial
 
 import torch
@@ -14,28 +15,23 @@ _LARGE_WEIGHT = 2**16
 
 
 class ThinProducts:
-    """Computes large linear layers as `W x'` at small batch sizes.
-
-    With few rows, BLAS spends most of the usual `x W'` repacking the weight, which `W x'` reads in place.
-    """
+    """A context in which the policy's layers do so. It can be entered again and again."""
 
     def __init__(self, policy: Policy) -> None:
         helps = policy.device.type == "cpu" and policy.dtype == torch.float32
-        self._forwards: dict[nn.Linear, Callable[[Tensor], Tensor]] = {
+        self._forwards = {
             layer: partial(_weight_first, layer)
             for layer in policy.model.modules()
             if helps and type(layer) is nn.Linear and layer.weight.numel() >= _LARGE_WEIGHT
         }
 
-    @contextmanager
-    def applied(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         for layer, forward in self._forwards.items():
             vars(layer)["forward"] = forward
-        try:
-            yield
-        finally:
-            for layer in self._forwards:
-                del vars(layer)["forward"]
+
+    def __exit__(self, *_: object) -> None:
+        for layer in self._forwards:
+            del vars(layer)["forward"]
 
 
 def _weight_first(layer: nn.Linear, inputs: Tensor) -> Tensor:

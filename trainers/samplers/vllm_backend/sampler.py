@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -53,10 +53,12 @@ class Engine(Protocol):
         """Empty the KV cache and the image features. Cached pixels do not depend on weights, and may stay."""
 
     def sleep(self) -> None:
-        """Free the GPU's memory, if the learner shares it."""
+        """Free the GPU's memory, if the learner shares it. A server has GPUs of its own."""
+        return None
 
     def awake(self) -> AbstractContextManager[None]:
         """A context in which new weights can be loaded."""
+        return nullcontext()
 
     def close(self) -> None: ...
 

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from trainers.data.inline_media import data_url
 from trainers.modeling import models
 from trainers.modeling.multimodal.vision import Vision
 from trainers.modeling.policy import Weights
-from trainers.samplers.vllm_backend.sampler import Adapter, Generation, Prompt
+from trainers.samplers.vllm_backend.sampler import Adapter, Engine, Generation, Prompt
 
 _TIMEOUT = httpx.Timeout(1800, connect=10)
 _WITH_IMAGES = "/inference/v1/generate"  # the only route that takes images beside token ids
@@ -30,7 +30,7 @@ _NEEDED_FOR = {
 }
 
 
-class ServerEngine:
+class ServerEngine(Engine):
     def __init__(self, settings: VllmSettings, hardware: HardwareSettings, vision: Vision | None) -> None:
         self._vision = vision
         self._url = settings.url.rstrip("/").removesuffix("/v1")
@@ -85,12 +85,6 @@ class ServerEngine:
             raise TrainingStopped("The vLLM server could not empty its prefix cache. Is it serving others?")
         if self._vision:
             self.call("/reset_encoder_cache")
-
-    def sleep(self) -> None:
-        """Nothing to do: a server has its own GPUs."""
-
-    def awake(self) -> AbstractContextManager[None]:
-        return nullcontext()
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
