@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from agentgym.common.episodic import state_key
-from agentgym.common.tasks import whole_number
+from agentgym.common.tasks import chosen_task, whole_number
 from agentgym.common.terminal import without_codes
 from agentgym.errors import EnvError, InputError, unknown
 from agentgym.reasons import IMPOSSIBLE, MALFORMED, validity
@@ -110,12 +110,9 @@ class TextAdapter(gym.Env[dict[str, Any], str]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         super().reset(seed=seed)
-        options = options or {}
-        for key in options.keys() - {"task_id"}:
-            raise unknown("reset option", key, ["task_id"])
+        task_id = chosen_task(options)
         # Both are always drawn, so that naming the task a seed would pick gives the same episode.
         fresh_number, chance_seed = self.np_random.integers(_FRESH_TASKS, size=2).tolist()
-        task_id = options.get("task_id")
         number = fresh_number if task_id is None else self._task_number(task_id)
         task_seed = len(SPLITS) * number + SPLITS.index(self.split)
         try:

@@ -89,7 +89,9 @@ def test_held_out_maps_are_never_training_maps():
 
 @pytest.mark.parametrize("task_id", ["test/1", "train/-1", "train/01", "train/", 3])
 def test_a_foreign_task_id_is_refused(task_id):
-    with pytest.raises(InputError, match="look like 'train/7'"):
+    with pytest.raises(
+        InputError, match="look like 'train/7'" if isinstance(task_id, str) else "is a string"
+    ):
         adapt().reset(options={"task_id": task_id})
 
 

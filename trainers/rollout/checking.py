@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import pickle
 import random
 import re
 import time
@@ -15,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from agentgym.errors import InputError
 from trainers.common.errors import EXPECTED_ERRORS, ContractError
@@ -26,6 +24,8 @@ from trainers.rollout.quick_check import (
     Finding,
     Start,
     digest,
+    fresh_random_states,
+    global_state_findings,
     keeping_global_random_state,
     start_of,
 )
@@ -85,7 +85,7 @@ def check_env(env: str, env_args: Mapping[str, Any] | None = None) -> CheckRepor
     """
     report, playable = CheckReport(), True
     with ExitStack() as stack, keeping_global_random_state(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "An episode had not ended")
+        warnings.filterwarnings("ignore", "An episode had not ended|.* has no test split")  # see the findings
         checker = _Checker(env, dict(env_args or {}), stack)
         for name, check in checker.checks().items():
             if not playable or (check == checker.instances and not checker.repeatable):
@@ -147,7 +147,7 @@ class _Checker:
         if env.has_wrapper_attr("check_data"):
             yield from (Finding(note, fault=False) for note in env.get_wrapper_attr("check_data")())
         if isinstance(env, Contract):
-            yield from env.quick_findings()
+            yield from (found for found in env.quick_findings() if "global state" not in found.text)
         observation, _ = env.reset(seed=0, options={"task_id": ids[0]})
         commands = observation.get("admissible", ())
         if isinstance(commands, str) or not all(isinstance(command, str) for command in commands):
@@ -202,17 +202,10 @@ class _Checker:
                 return
 
     def random_state(self) -> Iterator[Finding]:
-        random.seed()
-        np.random.seed()
-        states = {"random": random.getstate, "numpy.random": lambda: pickle.dumps(np.random.get_state())}
-        before = {name: state() for name, state in states.items()}
+        before = fresh_random_states()
         for episode in self._episodes:
             _play(self._env, episode.task_id, episode.actions)
-        for name in (name for name, state in states.items() if state() != before[name]):
-            yield Finding(
-                f"The environment uses the global state of `{name}`, which episodes that run side by side "
-                "share. Call super().reset(seed=seed), and draw from self.np_random."
-            )
+        yield from global_state_findings(before)
 
     def repeats(self) -> Iterator[Finding]:
         self.repeatable = False
@@ -382,7 +375,7 @@ def _repeats(env: Env, episode: _Played) -> bool:
 
 def _ordinary_actions(env: Env, task_id: str) -> Iterator[Any]:
     if env.has_wrapper_attr("expert_action"):
-        return itertools.repeat(lambda observation: env.get_wrapper_attr("expert_action")())
+        return itertools.repeat(lambda observation: _as_sent(env.get_wrapper_attr("expert_action")()))
     return _exploring_actions(env, task_id)
 
 
@@ -398,6 +391,11 @@ def _exploring_actions(env: Env, task_id: str) -> Iterator[Any]:
         )
 
     return itertools.repeat(choose)
+
+
+def _as_sent(action: Any) -> Any:
+    """An expert's action as the trainers send it. MineRL's are dicts."""
+    return action if isinstance(action, Mapping) else str(action)
 
 
 def _task_keys(env: Env, ids: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """The wrapper that gives a user's environment the full contract of docs/environments.md."""
 
 import inspect
+import itertools
 import math
 import numbers
 import re
@@ -20,7 +21,7 @@ from agentgym.common.tasks import chosen_task, listed_ids, task_number, whole_nu
 from agentgym.spaces import UnicodeText
 from trainers.common.errors import ContractError
 from trainers.data.records import NUMBER_PREFIX
-from trainers.rollout.env_thread import is_thread_error, needs_main_thread
+from trainers.rollout.env_thread import ThreadWatch, is_thread_error
 from trainers.rollout.quick_check import Finding, WatchedOptions, quick_findings
 from wrappers import InvalidActionPenalty, InvalidStreakLimit, RevisitPenalty
 
@@ -30,12 +31,29 @@ SUCCESS_RULE = (
     'The environment gives no info["success"], so an episode is a success if it terminates with a positive '
     "total reward."
 )
+SPLITS_SHAPE = (
+    'Declare splits in the environment as metadata = {"splits": {"train": NAME, "validation": NAME, '
+    '"test": NAME}}.'
+)
 _FRESH_TASKS = 2**29  # keeps task seeds under 2**31, which some environments need
 _LARGEST_METRIC = 1e38  # TensorBoard stores float32
 _ADAPT = "wrappers.TextAdapter describes other environments in words (see docs/wrappers.md)."
 _RESET_SHAPE = "reset must return (observation, info), where info is a dict"
 _STEP_SHAPE = "step must return (observation, reward, terminated, truncated, info), where info is a dict"
 _WRAPPER_KEYS = {"penalty": (InvalidActionPenalty, RevisitPenalty), "stuck": (InvalidStreakLimit,)}
+_METHODS = {
+    "expert_action",
+    "expert_reasoning",
+    "random_action",
+    "reference",
+    "hint",
+    "retrieval",
+    "data_hash",
+}
+_PLAYER = (
+    "_agentgym_player"  # an attribute of the user's object: the number of the wrapper that last reset it
+)
+_players = itertools.count()
 _CONTRACT_KEYS = {
     *("task_id", "category", "success", "is_success", "success_inferred", "step", "state_key", "valid"),
     *("reason", "answer", "timed_out", "action", "spans", "penalty", "invalid_streak", "stuck"),
@@ -48,7 +66,7 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
     Args:
         env: The user's environment.
         split: The split that it was made for.
-        splits: Its splits by role, for when it declares none.
+        splits: Its splits by role, for when it declares none. None if it cannot be given a split.
         max_steps: A step limit to impose.
     """
 
@@ -62,8 +80,13 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
         super().__init__(env)
         self.seeds_are_tasks = not (env.has_wrapper_attr("task_ids") or env.metadata.get("endless"))
         self._added: dict[str, Any] = {"endless": True} if self.seeds_are_tasks else {}
-        if "splits" not in env.metadata and (splits or self.seeds_are_tasks):
-            self._added["splits"] = dict(splits or zip(ROLES, ROLES, strict=True))
+        declared = env.metadata.get("splits") or {}
+        if not isinstance(declared, Mapping):
+            raise ContractError(SPLITS_SHAPE)
+        if splits:
+            self._added["splits"] = declared or dict(splits)
+        else:
+            self._added["splits"] = dict(zip(ROLES, ROLES, strict=True)) if self.seeds_are_tasks else {}
         self.metadata = {**env.metadata, **self._added}
         self._split = str(split or "train")
         self._imposed_limit = None if max_steps is None else whole_number("max_steps", max_steps)
@@ -73,7 +96,7 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
             if not any(isinstance(layer, setters) for layer in layers(env))
         ]
         self._fresh = np.random.default_rng()
-        self._maker = threading.get_ident()
+        self._maker, self._watch, self._player = threading.get_ident(), ThreadWatch(), next(_players)
         self._task, self._task_id, self._category = "", "", ""
         self._steps, self._return = 0, 0.0
         self._reported: bool | None = None
@@ -105,8 +128,8 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
             options["task_id"], options.read = self._own_id(asked), False
         elif asked is not None:
             options = {**(options or {}), "task_id": self._own_id(asked)}
-        arguments = {"seed": seed, "options": options} if self._takes_options else {"seed": seed}
-        observation, info = _checked(_RESET_SHAPE, 2, partial(self.env.reset, **arguments))
+        setattr(self.unwrapped, _PLAYER, self._player)
+        observation, info = self._watch.run(partial(self._reset, seed, options))
         told = None if self.seeds_are_tasks else info.get("task_id")
         if None not in (asked, told) and str(told) != str(asked):
             raise ContractError(
@@ -121,9 +144,12 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
         return observation, self._info(observation, info, False)
 
     def step(self, action: Any) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
-        observation, paid, terminated, truncated, info = _checked(
-            _STEP_SHAPE, 5, partial(self.env.step, action)
-        )
+        if getattr(self.unwrapped, _PLAYER, self._player) != self._player:
+            raise ContractError(
+                "Two episodes are using one object. Have the factory make a new one each time."
+            )
+        step = partial(self._watch.run, partial(self.env.step, action))
+        observation, paid, terminated, truncated, info = _checked(_STEP_SHAPE, 5, step)
         observation, reward = self._observation(observation), _reward(paid)
         terminated, truncated = _truth("terminated", terminated), _truth("truncated", truncated)
         self._steps += 1
@@ -147,9 +173,26 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
     def close(self) -> None:
         try:
             self.env.close()
+        except AttributeError:  # it closes what `reset` opens
+            if hasattr(self.unwrapped, _PLAYER):
+                raise
         except Exception as error:  # under rollout.overlap, an instant environment outlives its thread
             if threading.get_ident() == self._maker or not is_thread_error(error):
                 raise
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        """A string called `hint`, say, is not the method of that name."""
+        found = super().has_wrapper_attr(name)
+        return found and (name not in _METHODS or callable(self.get_wrapper_attr(name)))
+
+    def _reset(self, seed: int | None, options: dict[str, Any] | None) -> Any:
+        arguments = {"options": options} if self._takes_options else {}
+        try:
+            return _checked(_RESET_SHAPE, 2, partial(self.env.reset, seed=seed, **arguments))
+        except ValueError as error:  # NumPy's RandomState refuses the seeds of training, which have 48 bits
+            if seed is None or seed < 2**32 or "2**32" not in str(error):
+                raise
+        return self._reset(seed % 2**32, options)
 
     @cached_property
     def _own_ids(self) -> Sequence[Any]:
@@ -174,7 +217,7 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
         if seed is not None:
             self._fresh = np.random.default_rng(seed)
         task_id = chosen_task(options) or f"{self._split}/{self._fresh.integers(_FRESH_TASKS)}"
-        splits = self.metadata["splits"] or {}
+        splits = self.metadata["splits"]
         roles = {**{splits.get(role): role for role in reversed(ROLES)}, **SPLIT_ROLES}
         role = roles.get(self._split, "validation")
         return task_id, len(ROLES) * task_number(task_id, self._split, splits.values()) + ROLES.index(role)
@@ -293,9 +336,7 @@ def _checked(shape: str, length: int, call: Callable[[], Any]) -> Any:
     old_gym = f"{shape}. Four values are the old Gym API: return `done` as terminated, then False."
     try:
         result = call()
-    except Exception as error:
-        if is_thread_error(error):
-            raise needs_main_thread(error) from error
+    except ValueError as error:
         if "unpack (expected 5, got 4)" in str(error):  # inside one of Gymnasium's wrappers
             raise ContractError(old_gym) from error
         raise

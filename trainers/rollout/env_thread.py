@@ -22,8 +22,8 @@ from trainers.common.errors import ContractError
 
 _WRONG_THREAD = re.compile(r"can only be used in that same thread|only works in main thread")
 _GRACE_SECONDS = 2.0  # for a running call to end, when the environment is closed
-# Tracing slows Python code, so it stops once a thread has had both this many calls and this much CPU time.
-_TRACED_CALLS, _TRACED_SECONDS = 10, 0.5
+# Tracing slows Python code, so it stops once an environment has had both this many calls and this much CPU time.
+_TRACED_CALLS, _TRACED_SECONDS = 10, 0.2
 
 _Call = tuple[Future[Any], Callable[[], Any]]
 
@@ -33,12 +33,57 @@ def is_thread_error(error: BaseException | None) -> bool:
     return error is not None and (bool(_WRONG_THREAD.search(str(error))) or is_thread_error(error.__cause__))
 
 
-def needs_main_thread(error: BaseException) -> ContractError:
+def _needs_main_thread(error: BaseException) -> ContractError:
     return ContractError(
         f"The environment does not work on a thread of its own: {str(error).rstrip('.')}. "
         'Open connections in __init__ or reset, or set metadata["instant"] = True to keep it on the main '
         "thread, without rollout.overlap. With --hardware.env-processes it has a main thread to itself."
     )
+
+
+class ThreadWatch:
+    """Explains thread errors. Those that an environment catches would pass for an agent's mistakes."""
+
+    def __init__(self) -> None:
+        self._calls, self._seconds = 0, 0.0
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        self._calls += 1
+        seen_enough = self._calls > _TRACED_CALLS and self._seconds > _TRACED_SECONDS
+        try:
+            if seen_enough or sys.gettrace() or threading.current_thread() is threading.main_thread():
+                return call()
+            return self._traced(call)
+        except Exception as error:
+            if is_thread_error(error) and not isinstance(error, ContractError):
+                raise _needs_main_thread(error) from error
+            raise
+
+    def _traced(self, call: Callable[[], Any]) -> Any:
+        seen: list[tuple[BaseException, tuple[str, ...]]] = []
+
+        def trace(frame: FrameType, event: str, details: Any) -> Any:
+            frame.f_trace_lines = False
+            if event == "exception":
+                message = next(iter(details[1].args), "")
+                if isinstance(message, str) and _WRONG_THREAD.search(message):
+                    seen.append((details[1], frame.f_code.co_names))
+            return trace
+
+        started = time.thread_time()
+        sys.settrace(trace)
+        try:
+            result = call()
+        finally:
+            sys.settrace(None)
+            self._seconds += time.thread_time() - started
+        if seen:
+            error, names_in_handler = seen[-1]
+            if not {"signal", "ValueError"} <= set(names_in_handler):
+                raise _needs_main_thread(error) from error
+            # It seems to expect this error, and may well have another way.
+            warnings.warn(f"If it relies on signals: {_needs_main_thread(error)}", stacklevel=1)
+        return result
 
 
 class EnvThread:
@@ -80,16 +125,16 @@ class OwnThread(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._thread = thread
         self._sharers = weakref.WeakSet([self])  # this and its open copies
-        self._calls = 0
+        self._watch = ThreadWatch()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        return self._call(self.env.reset, seed=seed, options=options)
+        return self._thread.run(self.env.reset, seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
-        return self._call(self.env.step, action)
+        return self._thread.run(self.env.step, action)
 
     def render(self) -> Any:
-        return self._call(self.env.render)
+        return self._thread.run(self.env.render)
 
     def has_wrapper_attr(self, name: str) -> bool:
         return bool(self._thread.run(self.env.has_wrapper_attr, name))
@@ -119,33 +164,7 @@ class OwnThread(gym.Wrapper[Any, Any, Any, Any]):
         return twin
 
     def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        self._calls += 1
-        return self._thread.run(self._traced, partial(function, *args, **kwargs))
-
-    def _traced(self, call: Callable[[], Any]) -> Any:
-        """Look for thread errors that the environment catches, which would pass for an agent's mistakes."""
-        if sys.gettrace() or (self._calls > _TRACED_CALLS and time.thread_time() > _TRACED_SECONDS):
-            return call()
-        seen: list[tuple[BaseException, tuple[str, ...]]] = []
-
-        def trace(frame: FrameType, event: str, details: Any) -> Any:
-            frame.f_trace_lines = False
-            if event == "exception" and _WRONG_THREAD.search(repr(details[1].args)):
-                seen.append((details[1], frame.f_code.co_names))
-            return trace
-
-        sys.settrace(trace)
-        try:
-            result = call()
-        finally:
-            sys.settrace(None)
-        if seen:
-            error, names_in_handler = seen[-1]
-            if not {"signal", "ValueError"} <= set(names_in_handler):
-                raise needs_main_thread(error) from error
-            # It seems to expect this error, and may well have another way.
-            warnings.warn(f"If it relies on signals: {needs_main_thread(error)}", stacklevel=1)
-        return result
+        return self._thread.run(self._watch.run, partial(function, *args, **kwargs))
 
 
 def _serve(calls: "SimpleQueue[_Call | None]") -> None:

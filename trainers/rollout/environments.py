@@ -4,7 +4,7 @@ import inspect
 import logging
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
@@ -12,12 +12,12 @@ from typing import Any, Literal
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from agentgym.common.imports import import_object
+from agentgym.common.imports import import_object, with_objects
 from agentgym.common.splits import SPLIT_ROLES
 from agentgym.errors import EnvError, InputError, unknown
 from trainers.common.errors import ContractError
 from trainers.common.terminal import visible
-from trainers.rollout.contract import ROLES, Contract, accepts, layers
+from trainers.rollout.contract import ROLES, SPLITS_SHAPE, Contract, accepts, layers
 from trainers.rollout.env_thread import EnvThread, OwnThread, is_thread_error
 from trainers.rollout.mix import MIX, Member, Mix, members_of
 
@@ -37,7 +37,7 @@ def make_env(name: str, args: dict[str, Any], own_thread: bool = True) -> gym.En
     A user's environment is given the full contract. With `own_thread` it also gets a thread, unless it is
     instant.
     """
-    factory = env_factory(name)
+    factory, args = env_factory(name), with_objects(args)
     if is_built_in(factory):
         _check_arguments(name, factory, args)
         return _call(name, factory, args)
@@ -54,10 +54,10 @@ def make_env(name: str, args: dict[str, Any], own_thread: bool = True) -> gym.En
     thread = EnvThread()
     try:
         threaded = OwnThread(thread.run(make), thread)
-    except Exception as error:
-        if not is_thread_error(error):
-            raise
-        return OwnThread(make(), thread)  # such as one that sets a signal handler as it starts
+    except EnvError:
+        raise
+    except Exception:  # it may set a signal handler as it starts. Any other error comes again.
+        return OwnThread(make(), thread)
     if not threaded.metadata.get("instant"):
         return threaded
     threaded.close()
@@ -78,11 +78,19 @@ def with_split(name: str, args: dict[str, Any], role: Role) -> dict[str, Any]:
     factory = env_factory(name)
     splits = _class_metadata(factory).get("splits")
     if hasattr(factory, "known_splits"):
-        splits = factory.known_splits(**args)
+        splits = factory.known_splits(**with_objects(args))
     if splits is None:
         needs_one = _needs_split(name, factory)
         with make_env(name, {**args, "split": "train"} if needs_one else args, own_thread=False) as env:
             splits = env.metadata.get("splits", {})
+    if splits and not isinstance(splits, Mapping):
+        raise ContractError(SPLITS_SHAPE)
+    if role == "test" and role not in (splits or {}) and not is_built_in(factory):
+        warnings.warn(
+            f"{name} has no test split, so these are also the tasks that it is trained on. "
+            "To hold some out, give it a `split` parameter.",
+            stacklevel=1,
+        )
     if splits and role == "train" and role not in splits:
         held_out = next(iter(splits.values()))
         raise InputError(f"This data has no train split. To train on it even so: --env-arg split={held_out}")
@@ -177,18 +185,23 @@ def _make_with_contract(name: str, factory: Any, args: dict[str, Any]) -> Contra
     try:
         env = _made(name, factory, given)
     except TypeError as error:  # **kwargs led to a class without one
-        if "split" not in given or "unexpected keyword argument 'split'" not in str(error):
+        if "split" not in given or not re.search("keyword argument 'split'|takes no arguments", str(error)):
             raise
         del given["split"]
         env = _made(name, factory, given)
     splits = _ASSUMED_SPLITS if _takes_split(factory, env) else None
     split = args.get("split", fixed)
+    kept = env.get_wrapper_attr("split") if env.has_wrapper_attr("split") else None
+    if given.get("split") == "test" and kept == "train":
+        raise ContractError(
+            f"{name} was given split='test', but made one whose `split` is 'train'. Pass it on."
+        )
     contract = Contract(env, split, splits if fixed is None else dict.fromkeys(ROLES, fixed), max_steps)
-    if "split" in args and "split" not in given and split not in contract.metadata.get("splits", {}).values():
+    if "split" in args and "split" not in given and split not in contract.metadata["splits"].values():
         env.close()
         if contract.seeds_are_tasks:
             raise unknown("split", split, ROLES)
-        raise InputError(f"{name} has no splits. Give it a `split` parameter, or leave that argument out.")
+        raise InputError(f"{name} cannot be given a split. Give it a `split` parameter.")
     return contract
 
 
@@ -202,9 +215,8 @@ def _made(name: str, factory: Any, args: dict[str, Any]) -> gym.Env[Any, Any]:
         if isinstance(error, InputError) and "split" not in str(error):
             raise
         raise ContractError(
-            f"{name} failed with split={args['split']!r}: {error!r}. If its splits have other names, declare "
-            'them in the environment: metadata = {"splits": {"train": "...", "validation": "...", '
-            '"test": "..."}}. Or name one: --env-arg split=NAME.'
+            f"{name} failed with split={args['split']!r}: {error!r}. Do its splits have other names? "
+            f"{SPLITS_SHAPE} Or name one: --env-arg split=NAME."
         ) from error
     if not isinstance(env, gym.Env):
         raise ContractError(f"{name} must give a subclass of gymnasium.Env, not {type(env).__name__}.")
@@ -223,7 +235,9 @@ def _class_metadata(factory: Any) -> dict[str, Any]:
 def _takes_split(factory: Any, env: gym.Env[Any, Any]) -> bool:
     """Whether the factory has a `split` parameter, or **kwargs that lead to one or are searched for one."""
     constructors = (vars(base).get("__init__") for layer in layers(env) for base in type(layer).__mro__)
-    return accepts(factory, "split") and any(
+    if not accepts(factory, "split"):
+        return False
+    return "splits" in env.metadata or any(
         "split" in inspect.signature(function).parameters
         or "split" in getattr(getattr(function, "__code__", None), "co_consts", ())
         for function in (factory, *filter(None, constructors))

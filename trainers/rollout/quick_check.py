@@ -2,6 +2,7 @@
 
 import hashlib
 import numbers
+import pickle
 import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -71,7 +72,10 @@ def quick_findings(env: gym.Env[Any, Any], seeds_are_tasks: bool) -> list[Findin
         findings.append(Finding("task_ids lists an id twice. Give each task an id of its own."))
     options = WatchedOptions(task_id=ids[0])
     with keeping_global_random_state():
-        first, again = start_of(env, options), start_of(env, {"task_id": ids[0]})
+        first = start_of(env, options)  # it may import something that draws numbers
+        before = fresh_random_states()
+        again = start_of(env, {"task_id": ids[0]})
+        findings += global_state_findings(before)
         if first.seen != again.seen:
             return [*findings, Finding(NOT_FIXED.format(what="first observations"))]
         steady = [name for name, value in first.hidden.items() if again.hidden.get(name) == value]
@@ -121,6 +125,28 @@ def keeping_global_random_state() -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+def fresh_random_states() -> dict[str, bytes]:
+    """Move the global generators to states that no seeding in an environment leads to, and return those."""
+    random.seed()
+    np.random.seed()
+    return _random_states()
+
+
+def global_state_findings(before: dict[str, bytes]) -> list[Finding]:
+    return [
+        Finding(
+            f"The environment uses the global state of `{name}`, which episodes that run side by side share. "
+            "Call super().reset(seed=seed), and draw from self.np_random."
+        )
+        for name, state in _random_states().items()
+        if state != before[name]
+    ]
+
+
+def _random_states() -> dict[str, bytes]:
+    return {"random": pickle.dumps(random.getstate()), "numpy.random": pickle.dumps(np.random.get_state())}
 
 
 def _describe(value: Any, depth: int = _DEPTH) -> str:
