@@ -43,7 +43,12 @@ def client_for(url: httpx.URL, timeout: float, **options: Any) -> httpx.Client:
 
 
 def post(
-    client: httpx.Client, url: httpx.URL, max_bytes: int, quote: Callable[[str], str] = str, **request: Any
+    client: httpx.Client,
+    url: httpx.URL,
+    max_bytes: int,
+    quote: Callable[[str], str] = str,
+    method: str = "POST",
+    **request: Any,
 ) -> tuple[httpx.Response, bytearray]:
     """Send one request and return the response, whatever its status, with its body.
 
@@ -52,7 +57,7 @@ def post(
     timeout = client.timeout.read or 0.0
     deadline = time.monotonic() + timeout  # httpx's own timeout restarts with each chunk
     try:
-        with client.stream("POST", url, **request) as response:
+        with client.stream(method, url, **request) as response:
             body = bytearray()
             for chunk in response.iter_bytes():
                 body += chunk

@@ -102,7 +102,7 @@ class SessionPool:
         self._url = url
         self._changed = threading.Condition()
         self._idle: dict[Connection, threading.Timer] = {}
-        self._held: dict[Connection, threading.Thread] = {}
+        self._held: dict[Connection, bool] = {}  # whether the main thread took it
         self._next_try = self._last_release = 0.0
         self._warned = False
 
@@ -126,7 +126,7 @@ class SessionPool:
                     raise
             else:
                 with self._changed:
-                    self._held[connection] = threading.current_thread()
+                    self._held[connection] = _on_main_thread()
                 return connection, result
 
     def release(self, connection: Connection, reusable: bool) -> None:
@@ -160,7 +160,7 @@ class SessionPool:
             while not self._idle:
                 now = time.monotonic()
                 progress = max(asked, self._last_release, *(held.last_used for held in self._held))
-                others_play = set(self._held.values()) - {threading.current_thread()}
+                others_play = len(self._held) > self._held_by_caller()
                 patience = max(wait, _SLOWEST_AGENT_SECONDS) if others_play else wait
                 if cancelled.is_set():
                     raise EnvError("The environment was closed while it waited for a session.")
@@ -177,18 +177,26 @@ class SessionPool:
 
     def _note_full(self, refusal: Refusal) -> None:
         with self._changed:
-            own = list(self._held.values()).count(threading.current_thread())
+            own = self._held_by_caller()
             warned, self._warned = self._warned, True
         if own and own == refusal.details.get("max_sessions"):
             raise self._full(refusal, "This thread's other environments hold them all.")
         if not warned:
             log.warning("The server at %s is full, so episodes wait for a free session.", shown(self._url))
 
+    def _held_by_caller(self) -> int:
+        """The sessions that cannot come free while the caller waits. Other threads may share episodes."""
+        return sum(self._held.values()) if _on_main_thread() else 0
+
     def _full(self, refusal: Refusal, cause: str) -> EnvError:
         most = refusal.details.get("max_sessions", "an unknown number")
         return EnvError(
             f"The server at {shown(self._url)} is full (sessions: {most}). {cause} {_FEWER_SESSIONS}"
         )
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 _POOLS: dict[tuple[int, httpx.URL], SessionPool] = {}

@@ -1,5 +1,6 @@
 """agentgym/OpenEnv-v0: any OpenEnv server as a Gymnasium environment."""
 
+import copy
 import math
 import re
 import threading
@@ -125,8 +126,15 @@ class OpenEnvClient(gymnasium.Env[Observation, str]):
         return self._server.data_hash()
 
     def check_data(self) -> list[str]:
-        """Notes on what a score from this server leaves out."""
+        """Notes on what a score from this server leaves out. It starts an episode twice."""
+        starts = [self.reset(seed=0)[1].get("state_key") for _ in range(2)]
+        self.end_episode()
         notes = []
+        if starts[0] != starts[1]:
+            notes.append(
+                "The server starts differently for the same task and seed. A group's rollouts may then play "
+                "different tasks, evaluations do not repeat, and test tasks may not be held out."
+            )
         if set(self.metadata["splits"]) == {"train"}:
             notes.append("The server offers only its training tasks.")
         if self._server.hidden:
@@ -225,6 +233,7 @@ class OpenEnvClient(gymnasium.Env[Observation, str]):
 
 def _refused(last: Turn, text: str, reason: str) -> Turn:
     """A step that changed nothing on the server."""
+    last = copy.deepcopy(last)  # the caller may keep or change what it was given
     observation = {**last.observation, "text": text}
     if "messages" in observation:
         observation["messages"] = ({"role": "user", "content": text},)

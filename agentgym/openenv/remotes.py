@@ -7,14 +7,14 @@ import time
 import warnings
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import httpx
 import numpy as np
 
 from agentgym.common.episodic import state_key
-from agentgym.common.http_replies import Failure, client_for, read_body, refusal
+from agentgym.common.http_replies import Failure, client_for, post, refusal
 from agentgym.common.splits import roles_of
 from agentgym.common.tasks import GENERATED_SPLITS, listed_ids
 from agentgym.errors import EnvError, InputError, unknown
@@ -27,8 +27,11 @@ from agentgym.reasons import IMPOSSIBLE, validity
 
 Ask = Callable[[str, dict[str, Any]], dict[str, Any]]
 
-SUCCESS_RULE = "The server reports no success, so an episode is one if it ends with a positive total reward."
+SUCCESS_RULE = (
+    "OpenEnv has no success flag, so an episode is a success if it terminates with a positive total reward."
+)
 _SEEDS = 2**31  # servers hand their seed to generators that take no more
+_CACHE_SECONDS = 10
 _SPLIT_NAMES = tuple(GENERATED_SPLITS.values())
 
 
@@ -53,24 +56,17 @@ class Routes:
     def fetch(self, path: str, body: dict[str, Any] | None = None, **query: Any) -> Any:
         """The JSON at `path`, or None if the server lacks that route. With a `body`, it is a POST."""
         address = route(self.url, path).copy_merge_params({k: v for k, v in query.items() if v is not None})
-        deadline = time.monotonic() + self.timeout
-        # Loading the certificates takes longer than the request.
-        options = {"verify": self.url.scheme == "https"}
+        method = "GET" if body is None else "POST"
         try:
-            with (
-                client_for(self.url, self.timeout, **options) as client,
-                client.stream("GET" if body is None else "POST", address, json=body) as response,
-            ):
-                text = read_body(response, deadline, MAX_REPLY_BYTES).decode(errors="replace")
+            # Plain HTTP has no use for the certificates, which take longer to load than the request does.
+            with client_for(self.url, self.timeout, verify=self.url.scheme == "https") as client:
+                response, content = post(client, address, MAX_REPLY_BYTES, method=method, json=body)
+            text = content.decode(errors="replace")
             if response.status_code in (404, 405, 501):
                 return None
             if not response.is_success:
                 raise refusal(response.status_code, text[:300])
-        except httpx.TimeoutException:
-            raise EnvError(
-                f"The server at {shown(self.url)} did not answer in {self.timeout:g} s (timeout)."
-            ) from None
-        except (httpx.HTTPError, Failure) as error:
+        except Failure as error:
             raise EnvError(f"Cannot read {shown(self.url)}{path}: {error}") from None
         try:
             return json.loads(text)
@@ -95,6 +91,7 @@ class OwnServer:
         )
         self.metadata = {**contract["metadata"], "splits": contract["splits"]}
         self.hidden: list[str] = []
+        self._max_bytes = contract["max_message_bytes"]
 
     def task_ids(self) -> list[str]:
         return list(self._routes.fetch(protocol.CONTRACT_ROUTE, split=self.split, tasks=True)["task_ids"])
@@ -106,12 +103,10 @@ class OwnServer:
         return self._turn(ask("reset", {"seed": seed, "split": self.split, "task_id": task_id}))
 
     def step(self, ask: Ask, action: str) -> Turn:
-        try:
-            return self._turn(ask("step", {protocol.ACTION_FIELD: action}))
-        except Refusal as error:
-            if error.code == protocol.VALIDATION_ERROR:
-                raise Malformed(str(error)) from None
-            raise
+        data = {protocol.ACTION_FIELD: action}
+        if len(json.dumps({"type": "step", "data": data})) > self._max_bytes:
+            raise Malformed(f"A message may have at most {self._max_bytes} bytes.")
+        return self._turn(ask("step", data))
 
     def _turn(self, result: dict[str, Any]) -> Turn:
         fields, metadata = result["observation"].items(), result["metadata"]
@@ -256,18 +251,23 @@ class OtherServer:
             raise EnvError("The server takes tool calls, but lists no tools.")
         return list(observation["tools"])
 
+    def _recent(self, path: str, split: str | None = None) -> Any:
+        """A server builds an environment for each of these answers, and a trainer makes many clients."""
+        period = int(time.monotonic() / _CACHE_SECONDS)
+        return _cached_fetch(self._routes, path, split, (json.dumps(self._schema), period))
+
     def _task_api(self) -> tuple[str, dict[str, str]]:
         """The path of the task API and the role of each split, both empty if there is none."""
-        match self._routes.fetch("/list_environments"):
+        match self._recent("/list_environments"):
             case [str(name), *_]:
                 path = f"/{name}"
-                if splits := self._routes.fetch(f"{path}/splits"):
+                if splits := self._recent(f"{path}/splits"):
                     return path, {split["name"]: split.get("type", "validation") for split in splits}
         return "", {}
 
     @cached_property
     def _task_count(self) -> int:
-        match self._routes.fetch(f"{self._task_route}/num_tasks", {"split": self.split}):
+        match self._recent(f"{self._task_route}/num_tasks", self.split):
             case {"num_tasks": int(count)} if count > 0:
                 return count
         raise EnvError(
@@ -276,7 +276,12 @@ class OtherServer:
 
     @cached_property
     def _description(self) -> str:
-        return str((self._routes.fetch("/metadata") or {}).get("description") or "")
+        return str((self._recent("/metadata") or {}).get("description") or "")
+
+
+@lru_cache(maxsize=32)
+def _cached_fetch(routes: Routes, path: str, split: str | None, version: object) -> Any:
+    return routes.fetch(path, None if split is None else {"split": split})
 
 
 def _chosen_split(split: str | None, roles: dict[str, str], names: Collection[str]) -> str | None:

@@ -63,7 +63,7 @@ class OpenEnvServer(HttpServer):
         )
         app.add_middleware(RequestGuard, **self._guard)
         app.router.add_websocket_route("/ws", _Sessions(served, self._max_sessions, self._max_bytes).attend)
-        _add_descriptions(app, served)
+        _add_descriptions(app, served, self._max_bytes)
         return app
 
 
@@ -123,7 +123,7 @@ class _TaskQuery(pydantic.BaseModel):
     stop: int | None = None
 
 
-def _add_descriptions(app: Any, served: Served) -> None:
+def _add_descriptions(app: Any, served: Served, max_bytes: int) -> None:
     fastapi = require("fastapi", "openenv")
     describe = functools.cache(functools.partial(_describe, served))
     usual = describe(served.split_named(None))
@@ -133,7 +133,7 @@ def _add_descriptions(app: Any, served: Served) -> None:
         return fastapi.Response(to_json(value), status, media_type="application/json")
 
     def contract(split: str | None = None, tasks: bool = False) -> Any:
-        described = describe(served.split_named(split))
+        described = describe(served.split_named(split)) | {"max_message_bytes": max_bytes}
         return reply(described if tasks else {**described, "task_ids": None})
 
     def task_api(env_name: str, route: str, query: _TaskQuery) -> Any:
