@@ -29,6 +29,7 @@ class MathEnv(AnswerEnv):
     ungraded: ClassVar[dict[str, Any]] = {"timed_out": False, "answer": ""}
     metadata: dict[str, Any] = {  # noqa: RUF012
         **AnswerEnv.metadata,
+        "keywords": (),  # a scratch tokenizer needs only its numbers kept apart
         "description": "Generated multi-step problems, or GSM8K, MATH-500 and your own files",
     }
 
