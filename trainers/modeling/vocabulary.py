@@ -29,8 +29,8 @@ def tokens_to_add(model: str, vision: VisionSettings, env: Chat) -> list[str]:
 def write_with_tokens(
     name: str, vision: VisionSettings, tokens: Sequence[str], seed: int, folder: Path
 ) -> None:
-    """Write the model `name` to `folder` with these special tokens added, unless the folder exists."""
-    if folder.exists():
+    """Write the model `name` to `folder` with these special tokens added, unless that has been done."""
+    if folder.exists() and name != str(folder):
         return
     model, tokenizer = models.open_as_stored(name, vision)
     known = len(tokenizer)

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,20 +23,38 @@ from trainers.rollout.collector import Collector, Episode
 from trainers.scratch import hearing, vision
 from trainers.scratch.weights import new_model
 from wrappers.messages import message_text
+from wrappers.tool_messages import in_words, since_last_reply
 
 SAMPLE_EPISODES = 400
 _SAMPLE_CLIPS = 200
 _CLIP_FRAMES, _CLIP_SECONDS = 2, 4  # only the start of each is kept
+_LETTER = r"[^\W\d_]"
+_NEARLY_ALL = 0.9
 
 _START, _REPLY, _END = "<|start|>", "<|reply|>", "<|end|>"
+
+
+@dataclass
+class _Sample:
+    """What a mix of expert and random play shows of an environment."""
+
+    texts: list[str] = field(default_factory=list)  # each prompt, reply and block
+    clips: list[Clip] = field(default_factory=list)
+    shown: dict[Episode, str] = field(default_factory=dict)  # all of an episode's prompts
+    replied: list[str] = field(default_factory=list)  # all of an episode's replies
+    lists_commands: bool = False
 
 
 def build(
     collector: Collector, tasks: list[Task], settings: ScratchSettings, seed: int, folder: Path
 ) -> None:
     """Write an untrained model and its tokenizer to `folder`, as `from_pretrained` reads them."""
-    texts, clips = _sample(collector, tasks)
-    words = _fit_bpe(texts, settings.vocabulary, collector.env.metadata.get("keywords", ()))
+    sample, metadata = _sample(collector, tasks), collector.env.metadata
+    if settings.find_keywords and not (sample.lists_commands or "keywords" in metadata):
+        whole = _varying_words(sample.shown.values(), sample.replied)
+    else:
+        whole = _listed_words(sample.texts, metadata.get("keywords", ()))
+    words, clips = _fit_bpe(sample.texts, settings.vocabulary, whole), sample.clips
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         if any(clip.times or len(clip.audio) for clip in clips):
@@ -72,19 +92,16 @@ def _tokenizer(
     )
 
 
-def _fit_bpe(texts: list[str], vocabulary: int, keywords: Sequence[str | re.Pattern[str]]) -> Tokenizer:
+def _fit_bpe(texts: list[str], vocabulary: int, whole: str) -> Tokenizer:
     """Byte-level BPE, so any text can be encoded, in which stock phrases become single tokens.
 
-    Names (words that precede a number), numbers and `keywords` never merge with their neighbours. A
-    thing is then the same token wherever it appears, and copying it is easy to learn.
+    What matches the pattern `whole` never merges with its neighbours. A thing is then the same token
+    wherever it appears, and copying it is easy to learn.
     """
-    shapes = [keyword.pattern for keyword in keywords if isinstance(keyword, re.Pattern)]
-    words = sorted((keyword for keyword in keywords if isinstance(keyword, str)), key=len, reverse=True)
-    pattern = "|".join([*shapes, _names_and_numbers(texts), *map(re.escape, words)])
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(pattern), "isolated"),
+            pre_tokenizers.Split(Regex(whole), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )
@@ -100,6 +117,27 @@ def _fit_bpe(texts: list[str], vocabulary: int, keywords: Sequence[str | re.Patt
     return backend
 
 
+def _varying_words(*sides: Iterable[str]) -> str:
+    """A pattern for numbers, and for all words but those that nearly every text of their side has.
+
+    A whole query or tool call would otherwise become one token, and nothing learnt of it would carry over.
+    """
+    shared, varying = set[str](), set[str]()
+    for texts in sides:
+        vocabularies = [set(re.findall(f"{_LETTER}+", text)) for text in texts if text.strip()]
+        for word, count in Counter(chain.from_iterable(vocabularies)).items():
+            (shared if count >= _NEARLY_ALL * len(vocabularies) else varying).add(word)
+    stock = "|".join(sorted(shared - varying))
+    return rf"\d{{1,2}}|(?<!{_LETTER})(?!(?:{stock})(?!{_LETTER})){_LETTER}+"
+
+
+def _listed_words(texts: list[str], keywords: Sequence[str | re.Pattern[str]]) -> str:
+    """A pattern for `keywords`, numbers and names (words that precede a number)."""
+    shapes = [keyword.pattern for keyword in keywords if isinstance(keyword, re.Pattern)]
+    words = sorted((keyword for keyword in keywords if isinstance(keyword, str)), key=len, reverse=True)
+    return "|".join([*shapes, _names_and_numbers(texts), *map(re.escape, words)])
+
+
 def _names_and_numbers(texts: list[str]) -> str:
     """A pattern for the numbers and names in `texts`."""
     if any(re.search(r"^\d+$", text, re.MULTILINE) for text in texts):
@@ -111,28 +149,33 @@ def _names_and_numbers(texts: list[str]) -> str:
     return pattern
 
 
-def _sample(collector: Collector, tasks: list[Task]) -> tuple[list[str], list[Clip]]:
-    """Prompts, replies and the starts of some clips, from a mix of expert and random play."""
-    texts: list[str] = []
-    clips: list[Clip] = []
+def _sample(collector: Collector, tasks: list[Task]) -> _Sample:
+    sample = _Sample()
 
     def pick(episode: Episode) -> str:
         chat, steps = episode.chat, episode.trajectory.steps
         if not steps:
-            texts.extend(_blocks(episode))
-            if len(clips) < _SAMPLE_CLIPS:
-                clips.append(_start_of(chat.observation))
+            sample.texts.extend(_blocks(episode))
+            if len(sample.clips) < _SAMPLE_CLIPS:
+                sample.clips.append(_start_of(chat.observation))
         if chat.reasoning and chat.has_wrapper_attr("expert_reasoning"):
-            texts.append(expert_reply(chat, expert_command(episode)))
-        texts.extend(map(message_text, episode.messages[-1 if steps else 0 :]))
+            sample.texts.append(expert_reply(chat, expert_command(episode)))
+        new = since_last_reply(episode.messages) if chat.append_only else episode.messages[-1:]
+        shown = list(map(message_text, in_words(new if steps else episode.messages)))
+        sample.texts.extend(shown)
+        sample.shown[episode] = " ".join([sample.shown.get(episode, ""), *shown])
+        sample.lists_commands |= bool(chat.observation.get("admissible"))
         explores = can_explore(chat)
         if chat.has_wrapper_attr("expert_action") and not (explores and episode.rng.random() < 0.15):
             return expert_command(episode)
         return random_command(episode) if explores and episode.rng.random() < 0.9 else ""
 
-    groups = collector.collect(ScriptedAgent(pick), tasks)
-    replies = [step.reply for group in groups for rollout in group.completed for step in rollout.steps]
-    return texts + replies, clips
+    for group in collector.collect(ScriptedAgent(pick), tasks):
+        for rollout in group.completed:
+            replies = [step.reply for step in rollout.steps]
+            sample.texts.extend(replies)
+            sample.replied.append(" ".join(replies))
+    return sample
 
 
 def _start_of(observation: Mapping[str, Any]) -> Clip:
