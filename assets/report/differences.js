@@ -5,6 +5,12 @@ const VERDICT_COLOURS = { better: "var(--won)", worse: "var(--lost)", "within no
 /** In points, as `compare` prints it. */
 const inPoints = (value) => `${value < 0 ? "−" : "+"}${hundredths(Math.abs(value))}`;
 
+/** Evaluation files take the colours that follow the methods'. */
+function colourOf(name) {
+  const at = [...REPORT.methods.map((method) => method.name), ...(REPORT.evaluations?.names ?? [])].indexOf(name);
+  return at < 0 ? "var(--faint)" : seriesColour(at);
+}
+
 /** A bar from 0, on an axis that runs from -reach to reach. */
 function differenceCell({ value, low, high, verdict }, reach) {
   return el("div.rate.difference", el("b", inPoints(value)), el("small", ` ${inPoints(low)} to ${inPoints(high)}`),
@@ -15,7 +21,7 @@ function differenceCell({ value, low, high, verdict }, reach) {
 function differenceTable(evaluation, [baseline, ...others]) {
   const reach = most(others.flatMap((row) => row.differences).map(({ low, high }) => Math.max(-low, high)));
   const cells = ({ name, success }) => {
-    const colour = REPORT.methods.find((method) => method.name === name)?.colour ?? "var(--faint)";
+    const colour = colourOf(name);
     return [named({ name, colour }), success.seeds.length, rateCell(success, colour)];
   };
   const rows = others.filter(isShown).map((row) => {
@@ -23,7 +29,7 @@ function differenceTable(evaluation, [baseline, ...others]) {
     if (!paired) return [...cells(row), "", 0, "no task in common"];
     return [...cells(row), differenceCell(paired, reach), paired.n, el("b", { style: `color:${VERDICT_COLOURS[paired.verdict]}` }, paired.verdict)];
   });
-  const heads = ["Method", "Seeds", evaluation || LATEST, `Against ${baseline.name}`, "Paired tasks", "Verdict"];
+  const heads = ["Method", "Seeds", evaluation || (REPORT.methods.length ? LATEST : "Success"), `Against ${baseline.name}`, "Paired tasks", "Verdict"];
   return table(heads, [[...cells(baseline), "", "", el("small", "baseline")], ...rows]);
 }
 

@@ -2,6 +2,7 @@
 
 const main = document.querySelector("main");
 const browser = REPORT.groups.length ? new Browser() : null;
+const failureBrowser = EVALUATIONS && new FailureBrowser();
 const TAB_NAMES = [...document.querySelectorAll("nav a")].map((link) => link.hash.slice(1));
 
 /** A tab has `draw`. If it has state, `parameters` gives that for a link, and `restore` takes it from one. */
@@ -9,6 +10,12 @@ const TABS = {
   overview: { draw: overviewPage, parameters: viewParameters, restore: restoreView },
   diagnostics: { draw: diagnosticsPage, parameters: viewParameters, restore: restoreView },
   settings: { draw: settingsPage },
+  evaluations: { draw: evaluationsPage },
+  failures: {
+    draw: () => failureBrowser.node,
+    parameters: () => failureBrowser.parameters(),
+    restore: (parameters) => failureBrowser.restore(parameters),
+  },
   audit: { draw: auditPage },
 };
 
@@ -63,6 +70,7 @@ function route() {
   } else {
     if (query) sayAbsent(TABS[tab].restore?.(parameters) ?? []);
     fill(main, TABS[tab].draw());
+    if (tab === "failures") failureBrowser.keepInList();
   }
   fitTables();
   stackBars();
@@ -92,7 +100,7 @@ let windowWidth = innerWidth;
 document.getElementById("theme").addEventListener("click", () => setTheme(!document.documentElement.classList.contains("dark")));
 systemIsDark.addEventListener("change", () => setTheme(systemIsDark.matches));
 addEventListener("hashchange", route);
-addEventListener("keydown", (event) => browser?.onKey(event));
+addEventListener("keydown", (event) => [browser, failureBrowser].forEach((shown) => shown?.onKey(event)));
 // Not on every move of a slider or a held key: browsers limit how often the address may change.
 for (const type of ["click", "keyup", "change", "search", "scrollend"]) addEventListener(type, writeAddress);
 addEventListener("resize", () => {

@@ -17,7 +17,7 @@ function rateCell(cell, colour) {
     track([0, 1], cell.value, interval, colour));
   return withTip(node, () => table(null, [
     [interval ? "tasks" : "episodes", cell.n.toLocaleString("en")],
-    ["by seed", cell.seeds.map(percent).join(", ")],
+    ...(cell.seeds ? [["by seed", cell.seeds.map(percent).join(", ")]] : []),
   ]));
 }
 

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
@@ -10,11 +11,18 @@ from agentgym.common.files import write_atomic
 from agentgym.errors import InputError
 from trainers.common.out_files import check_writable
 from trainers.common.terminal import visible
-from trainers.comparison import tables
+from trainers.comparison import tables, wide_formats
 from trainers.comparison.comparing import compare
+from trainers.comparison.sources import gather
+from trainers.comparison.wide import wide_table
 
 _WRITERS = {"markdown": tables.to_markdown, "csv": tables.to_csv}
-_SUFFIXES = {".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
+_WIDE_WRITERS = {
+    "markdown": wide_formats.to_markdown,
+    "csv": wide_formats.to_csv,
+    "latex": wide_formats.to_latex,
+}
+_SUFFIXES = {".md": "markdown", ".markdown": "markdown", ".csv": "csv", ".tex": "latex"}
 
 
 def main(argv: list[str]) -> None:
@@ -31,9 +39,15 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--all-pairs", action="store_true", help="compare every row with every other")
     parser.add_argument("--by-category", action="store_true", help="add a table for each type of task")
     parser.add_argument(
-        "--format", choices=list(_WRITERS), help="print this in place of the terminal's tables"
+        "--wide", action="store_true", help="one table, with a column for each category or benchmark"
     )
-    parser.add_argument("--out", metavar="FILE", help="write to FILE.md or FILE.csv")
+    parser.add_argument("--intervals", action="store_true", help="show 95%% intervals in the wide table too")
+    parser.add_argument(
+        "--format",
+        choices=list(_WIDE_WRITERS),
+        help="print this in place of the terminal's tables. latex is always wide",
+    )
+    parser.add_argument("--out", metavar="FILE", help="write to FILE.md, FILE.csv or FILE.tex")
     parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
     given = parser.parse_intermixed_args(argv)
     out = Path(given.out).expanduser() if given.out else None
@@ -41,18 +55,29 @@ def main(argv: list[str]) -> None:
     if out:
         check_writable(out, given.overwrite)
         if not layout:
-            raise InputError(f"Name the file .md or .csv, or give --format: {out} could be either.")
+            raise InputError(f"Name the file .md, .csv or .tex, or give --format: {out} could be any.")
 
-    comparison = compare(
-        *given.sources, baseline=given.baseline, all_pairs=given.all_pairs, by_category=given.by_category
-    )
+    wide = given.wide or layout == "latex"
+    if wide and given.all_pairs:
+        raise InputError("The wide table has no differences, so it cannot go with --all-pairs.")
+
+    if wide:
+        table = wide_table(*gather(given.sources, apart=True), given.baseline, given.by_category)
+        text = _WIDE_WRITERS[layout](table, given.intervals) if layout else ""
+        warnings, show = table.warnings, partial(wide_formats.print_table, table, intervals=given.intervals)
+    else:
+        comparison = compare(
+            *given.sources, baseline=given.baseline, all_pairs=given.all_pairs, by_category=given.by_category
+        )
+        text = _WRITERS[layout](comparison) if layout else ""
+        warnings, show = comparison.warnings, partial(tables.print_tables, comparison)
     if layout and not out:
-        print(_WRITERS[layout](comparison), end="")
-        for warning in comparison.warnings if layout == "csv" else ():
+        print(text, end="")
+        for warning in warnings if layout != "markdown" else ():
             print(f"Warning: {visible(warning)}", file=sys.stderr)
         return
-    if out and layout:
-        write_atomic(out, _WRITERS[layout](comparison))
-    tables.print_tables(comparison, Console())
+    if out:
+        write_atomic(out, text)
+    show(Console())
     if out:
         print(f"Written to {visible(str(out))}")

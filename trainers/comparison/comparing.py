@@ -45,6 +45,12 @@ class Row:
     seconds: float | None  # of training, and like `replies` a mean over the runs
     replies: float | None
     differences: tuple[Difference, ...]
+    mean_return: float | None = None  # None if a file has no returns
+
+    @property
+    def has_own_return(self) -> bool:
+        """Whether the mean return says more than the success rate."""
+        return self.mean_return is not None and abs(self.mean_return - self.success.value) > 1e-9
 
 
 @dataclass(frozen=True)
@@ -77,6 +83,15 @@ class Pool:
     def success_by_run(self, tasks: set[str]) -> tuple[float, ...]:
         successes, episodes = self._counts(tasks)
         return tuple((successes.sum(1) / episodes.sum(1)).tolist())
+
+    def episodes(self, tasks: set[str]) -> float:
+        """How many a run has, on average."""
+        return float(self._counts(tasks)[1].sum(1).mean())
+
+    def mean_return(self, tasks: set[str]) -> float | None:
+        if not all(result.returns for result in self.results):
+            return None
+        return fmean(fmean(x for task in tasks for x in result.returns[task]) for result in self.results)
 
     def difference(self, baseline: "Pool", tasks: set[str]) -> Estimate:
         return intervals.difference(np.divide(*self._counts(tasks)), np.divide(*baseline._counts(tasks)))
@@ -160,6 +175,7 @@ def _rows(evaluation: str, category: str | None, pools: dict[str, Pool], pairs: 
             seconds=fmean(run.seconds for run in runs) if runs else None,
             replies=fmean(run.replies for run in runs) if runs else None,
             differences=tuple(differences),
+            mean_return=pool.mean_return(tasks),
         )
 
 

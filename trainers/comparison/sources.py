@@ -5,9 +5,12 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
+from agentgym.common.splits import SPLIT_ROLES
 from agentgym.errors import InputError
+from agentgym.questions.folders import stem
 from trainers.storage.results import Result, read_result
 from trainers.storage.run_folder import RunFolder
 from trainers.storage.stored_runs import StoredRun
@@ -26,8 +29,11 @@ class _Found:
     evaluation: str = ""
 
 
-def gather(sources: Sequence[Source]) -> tuple[dict[str, ResultsByName], list[str]]:
-    """Read the sources. Returns each evaluation's results by the name of their row, and warnings."""
+def gather(sources: Sequence[Source], apart: bool = False) -> tuple[dict[str, ResultsByName], list[str]]:
+    """Read the sources. Returns each evaluation's results by the name of their row, and warnings.
+
+    With `apart`, files on different environments, data or splits are different evaluations.
+    """
     warnings: list[str] = []
     entries = [entry for source in sources for entry in _read_source(source, warnings)]
     if not entries:
@@ -36,6 +42,8 @@ def gather(sources: Sequence[Source]) -> tuple[dict[str, ResultsByName], list[st
         if count > 1:
             raise InputError(f"{path} is given twice. It would pass for two seeds that agree.")
 
+    if apart:
+        entries = _set_apart(list(map(_as_part_of_suite, entries)))
     firsts = {entry.pool: entry for entry in reversed(entries)}
     uses = Counter(entry.name for entry in firsts.values())
     # A lone file joins the table of a sweep's evaluation on the same tasks.
@@ -46,6 +54,46 @@ def gather(sources: Sequence[Source]) -> tuple[dict[str, ResultsByName], list[st
         first = firsts[entry.pool]
         table.setdefault((uses[first.name] > 1 and first.longer_name) or first.name, []).append(entry.result)
     return tables, warnings
+
+
+def _as_part_of_suite(entry: _Found) -> _Found:
+    """A suite's file, given by itself, is read as it is from its folder."""
+    path, suite = entry.result.path, entry.result.recorded.get("suite")
+    if entry.evaluation or not (isinstance(suite, dict) and "part" in suite):
+        return entry
+    entry = replace(entry, evaluation=str(suite["part"]))
+    if entry.pool != str(path) or path.stem != entry.evaluation:  # the user has named it
+        return entry
+    folder = path.resolve().parent
+    return replace(entry, name=folder.name, pool=str(folder), longer_name=str(path.parent))
+
+
+def _set_apart(entries: list[_Found]) -> list[_Found]:
+    """Name the unnamed evaluations by what differs between their tasks."""
+
+    def key(entry: _Found) -> str:  # data that has a hash may lie anywhere
+        result = entry.result
+        return _tasks(result) + ("" if result.recorded.get("data_hash") else _subject(result)[1])
+
+    subjects = {key(entry): _subject(entry.result) for entry in reversed(entries)}
+    # Each question set has its own name for its held-out split, so that alone need not be said.
+    differs = [len(set(values)) > 1 for values in zip(*subjects.values(), strict=True)]
+    differs[2] = len(set(subjects.values())) > len({subject[:2] for subject in subjects.values()})
+    names = {
+        tasks: " ".join(filter(None, compress(subject, differs))) or subject[0] * any(differs)
+        for tasks, subject in subjects.items()
+    }
+    names |= {key(entry): entry.evaluation for entry in reversed(entries) if entry.evaluation}
+    return [replace(entry, evaluation=entry.evaluation or names[key(entry)]) for entry in entries]
+
+
+def _subject(result: Result) -> tuple[str, str, str]:
+    """Short names for the environment, the data and the split."""
+    arguments = result.recorded.get("env_args")
+    data = arguments.get("data") if isinstance(arguments, dict) else None
+    path = Path(data if isinstance(data, str) else "")
+    name = path.parent.name if stem(path) in SPLIT_ROLES and path.parent.name else stem(path)
+    return str(result.recorded.get("env") or "").rpartition("/")[2], name, str(result.split or "")
 
 
 def _read_source(source: Source, warnings: list[str]) -> Iterator[_Found]:

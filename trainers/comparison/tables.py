@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from rich.text import Text
 
 from trainers.common.terminal import one_line
 from trainers.comparison.comparing import Comparison, Difference, Row
+from trainers.comparison.escaping import csv_cell, markdown, markdown_table
 
 _LEGEND = "In brackets: 95% intervals over episodes and runs. Differences are in points, paired by task."
 _CSV_COLUMNS = (
@@ -21,8 +21,6 @@ _CSV_COLUMNS = (
     *("by_run", "training_seconds", "training_replies"),
     *("against", "paired_tasks", "difference", "difference_low", "difference_high", "verdict"),
 )
-# An underscore inside a word is plain text. A colon or a dot could make a link of an address.
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
 class _Section(NamedTuple):
@@ -48,11 +46,10 @@ def print_tables(comparison: Comparison, console: Console) -> None:
 def to_markdown(comparison: Comparison) -> str:
     paragraphs = []
     for section in _sections(comparison, beside=True):
-        lines = [section.header, ["---"] * len(section.header), *section.lines]
-        paragraphs += [f"**{_escaped(section.title.strip())}**"] if section.title else []
-        paragraphs.append("\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines))
+        paragraphs += [f"**{markdown(section.title.strip())}**"] if section.title else []
+        paragraphs.append(markdown_table(section.header, section.lines))
     paragraphs.append(_LEGEND)
-    if warnings := [f"- Warning: {_escaped(one_line(warning))}" for warning in comparison.warnings]:
+    if warnings := [f"- Warning: {markdown(warning)}" for warning in comparison.warnings]:
         paragraphs.append("\n".join(warnings))
     return "\n\n".join(paragraphs) + "\n"
 
@@ -61,12 +58,14 @@ def to_csv(comparison: Comparison) -> str:
     """A line for each row and each row that it is set against. Rates run from 0 to 1."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_CSV_COLUMNS)
+    returns = any(row.has_own_return for row in comparison.rows)
+    writer.writerow([*_CSV_COLUMNS, *["mean_return"] * returns])
     for row in comparison.rows:
         own = [row.evaluation, row.category, row.name, len(row.by_run), row.tasks, row.errors, *row.success]
         own += [" ".join(f"{share:.4f}" for share in row.by_run), row.seconds, row.replies]
         others = [[pair.against, pair.tasks, *pair.estimate, pair.verdict] for pair in row.differences]
-        writer.writerows(map(_csv_cell, [*own, *other]) for other in others or [[None] * 6])
+        last = [row.mean_return] * returns
+        writer.writerows(map(csv_cell, [*own, *other, *last]) for other in others or [[None] * 6])
     return text.getvalue()
 
 
@@ -76,7 +75,7 @@ def _sections(comparison: Comparison, beside: bool) -> Iterator[_Section]:
         rows, title = list(group), ": ".join(filter(None, (evaluation, category)))
         pairs = [(row, paired) for row in rows for paired in row.differences]
         baselines = {paired.against for _, paired in pairs}
-        cells = [_rate_cells(row) for row in rows]
+        cells = [_rate_cells(row, returns=any(row.has_own_return for row in rows)) for row in rows]
         if beside and len(baselines) == 1:
             for row, own in zip(rows, cells, strict=True):
                 own[f"against {min(baselines)}"] = "".join(map(_points, row.differences))
@@ -93,13 +92,14 @@ def _section(title: str, cells: list[dict[str, str]]) -> _Section:
     return _Section(one_line(title), list(map(one_line, header)), lines)
 
 
-def _rate_cells(row: Row) -> dict[str, str]:
+def _rate_cells(row: Row, returns: bool) -> dict[str, str]:
     return {
         "name": row.name,
         "runs": str(len(row.by_run)),
         "tasks": str(row.tasks),
         "errors": str(row.errors or ""),
         "success, %": "{:.1f} ({:.1f} to {:.1f})".format(*(100 * share for share in row.success)),
+        "mean return": f"{row.mean_return:z.3f}" if returns and row.mean_return is not None else "",
         "each run": ", ".join(f"{100 * share:.1f}" for share in row.by_run) if len(row.by_run) > 1 else "",
         "replies": "" if row.replies is None else f"{row.replies:,.0f}",
         "time": "" if row.seconds is None else _duration(row.seconds),
@@ -124,14 +124,3 @@ def _duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
-
-
-def _escaped(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", text)
-
-
-def _csv_cell(value: object) -> object:
-    if isinstance(value, str):
-        # A spreadsheet would run such a cell as a formula.
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + one_line(value)
-    return round(value, 6) if isinstance(value, float) else value

@@ -9,16 +9,16 @@ import agentgym
 from agentgym.common.files import write_atomic
 from agentgym.errors import InputError, require
 from trainers.audit.files import read_summary
-from trainers.report import curves, page, scores
+from trainers.report import curves, evaluations, page, scores
 from trainers.report.choosing import choose, in_turn
-from trainers.report.finding_runs import by_method, find_runs
+from trainers.report.finding_runs import by_method, find_runs, has_runs
 from trainers.report.summaries import GroupSummary, success_by_category, success_by_length, summarise_update
 from trainers.storage.stored_runs import StoredRun
 
 OnProgress = Callable[[str, int, int], None]  # takes the activity, the amount done and the total
 
 REPORT_FORMAT = 1
-GROUPS, MEGABYTES = 40, 50
+GROUPS, FAILURES, MEGABYTES = 40, 1000, 50
 
 
 def write_report(
@@ -31,32 +31,34 @@ def write_report(
     megabytes: float = MEGABYTES,
     title: str = "",
     on_progress: OnProgress = lambda activity, done, total: None,
+    failures: int = FAILURES,
 ) -> list[str]:
-    """Write one self-contained HTML page on runs: their curves, scores, trajectories and each token's credit.
+    """Write one self-contained HTML page on runs and evaluations: curves, scores, credit and failures.
 
     Args:
-        *folders: Run folders, or folders with runs under them. A file among them is an audit's result.
+        *folders: Run folders, evaluation files, or folders that hold either. Or an audit's file.
         out: The HTML file to write.
         groups: The most groups that the page's trajectory browser holds.
         updates: Browse only the groups of these updates.
         task: Browse only the tasks whose ids contain this.
         model: What scores tokens for OPPO's and StepOPSD's credit: a model's name or folder; "nearest", the
             run's starting or final model; "auto", the same unless it is too large for a CPU; or "none".
-        megabytes: The most space that the browser's groups may take.
+        megabytes: The most space that the groups and failures may take.
         title: The page's title. By default, the folder's name.
         on_progress: Called with an activity's name, the amount of it that is done, and the total.
+        failures: The most failed episodes of evaluation files that the page holds.
 
     Returns:
         Notes on what the page holds and what it leaves out.
     """
     if groups < 0 or not megabytes > 0:
         raise InputError("--groups must be 0 or more, and --megabytes above 0.")
-    paths = [Path(folder).expanduser() for folder in folders]
-    files, others = [path for path in paths if path.is_file()], [path for path in paths if not path.is_file()]
-    audits = list(map(read_summary, files))
-    methods = by_method(find_runs(others)) if others or not files else {}
-    runs = [run for members in methods.values() for run in members]
+    if failures < 0:
+        raise InputError("--failures must be 0 or more.")
     notes: list[str] = []
+    others, files, audits = _sorted_out([Path(folder).expanduser() for folder in folders], notes)
+    methods = by_method(find_runs(others)) if others or not (files or audits) else {}
+    runs = [run for members in methods.values() for run in members]
     width = curves.updates_per_point(runs)
     described = [_method(name, members, width) for name, members in methods.items()]
     summaries = _read_summaries(runs, notes, on_progress)
@@ -70,13 +72,23 @@ def write_report(
     listing, contents = _browser(chosen, model, megabytes, notes, on_progress)
     stored = [summary for own in summaries.values() for summary in own]
     coverage = _coverage(stored, listing)
+    room = megabytes * 1e6 - sum(map(len, contents))
+    evaluated = evaluations.described(files, failures, task, room) if files else None
+    if evaluated:
+        failed = sum(file["lost"] + file["errors"] for file in evaluated["files"])
+        if (held := len(evaluated["failures"])) < failed:
+            notes.append(
+                f"The page holds {held:,} of {failed:,} failed episodes, spread over files, categories and "
+                "endings. The scores count them all. --failures, --task and --megabytes choose others."
+            )
     if width > 1:
         notes.append(f"Each point of a training curve is the mean of {width} updates.")
     overview = {
         "format": REPORT_FORMAT,
         "version": agentgym.__version__,
         "methods": described,
-        "comparison": scores.differences(others, methods),
+        "comparison": scores.differences(others, methods, files),
+        "evaluations": evaluated,
         "updates_per_point": width,
         "lengths": list(success_by_length(outcomes).items()),
         "episodes": sum(summary.episodes for summary in stored),
@@ -85,19 +97,35 @@ def write_report(
         "audits": audits,
         "notes": notes,
     }
-    write_atomic(Path(out).expanduser(), page.render(title or _title(runs), overview, contents))
+    write_atomic(Path(out).expanduser(), page.render(title or _title(runs, files), overview, contents))
     return [coverage, *notes] if runs else notes
 
 
-def _title(runs: list[StoredRun]) -> str:
+def _sorted_out(paths: list[Path], notes: list[str]) -> tuple[list[Path], list[Path], list[dict[str, Any]]]:
+    """The folders to look for runs in, the evaluation files, each once, and the audits."""
+    folders, files, audits = [], [], []
+    for path in paths:
+        if not path.is_file():
+            files += (inside := list(evaluations.evaluations_under(path, notes)))
+            folders += [path] if not inside or has_runs(path) else []
+        elif evaluations.is_evaluation(path):
+            files.append(path)
+        else:
+            audits.append(read_summary(path))
+    return folders, list({file.resolve(): file for file in files}.values()), audits
+
+
+def _title(runs: list[StoredRun], files: list[Path]) -> str:
+    if files and not runs:
+        return Path(os.path.commonpath([file.resolve() for file in files])).name.removesuffix(".json")
     if len(runs) < 2:
         return runs[0].name if runs else "Audit"
     return Path(os.path.commonpath([run.folder.path for run in runs])).name or "Runs"
 
 
 def _method(name: str, runs: list[StoredRun], width: int) -> dict[str, Any]:
-    evaluations = list(map(scores.evaluations_of, runs))
-    results = list(map(scores.milestones, runs, evaluations))
+    by_update = list(map(scores.evaluations_of, runs))
+    results = list(map(scores.milestones, runs, by_update))
     described = [
         {
             "name": run.name,
@@ -105,7 +133,7 @@ def _method(name: str, runs: list[StoredRun], width: int) -> dict[str, Any]:
             "training": curves.training_curves(run, width),
             "evaluation": curves.evaluation_curve(run, during),
         }
-        for run, during in zip(runs, evaluations, strict=True)
+        for run, during in zip(runs, by_update, strict=True)
     ]
     moments = dict.fromkeys(moment for named in results for moment in named)
     return {
@@ -116,7 +144,7 @@ def _method(name: str, runs: list[StoredRun], width: int) -> dict[str, Any]:
         "stages": [{"name": stage.name, "start": stage.earlier_updates} for stage in runs[0].stages[1:]],
         "imitates": any(stage.imitates for stage in runs[0].stages),
         "settings": runs[0].recipe,
-        "held_out": scores.held_out_curve(evaluations),
+        "held_out": scores.held_out_curve(by_update),
         "runs": described,
         "scores": [(at, scores.pooled([named[at] for named in results if at in named])) for at in moments],
     }

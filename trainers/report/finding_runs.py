@@ -26,11 +26,16 @@ def find_runs(folders: Sequence[str | os.PathLike[str]]) -> list[StoredRun]:
             raise InputError(f"{folder} is a file, not a run's folder.")
         if not (inside := list(_run_folders(folder, _DEEPEST))):
             raise InputError(
-                f"There is no run in {folder}. A run's folder has config.toml and metrics.jsonl."
+                f"There is no run in {folder}, and no evaluation. A run's folder has config.toml and "
+                "metrics.jsonl."
             )
         found |= dict.fromkeys(path.resolve() for path in inside)
     root = os.path.commonpath([path.parent for path in found])
     return [StoredRun(path, path.relative_to(root).as_posix(), _REQUIRED) for path in found]
+
+
+def has_runs(folder: Path) -> bool:
+    return any(_run_folders(folder, _DEEPEST))
 
 
 def by_method(runs: list[StoredRun]) -> dict[str, list[StoredRun]]:

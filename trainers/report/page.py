@@ -22,9 +22,13 @@ _LOSSLESS_PIXELS = 128 * 128  # a small model's frames are enlarged on the page,
 _SCRIPTS = (
     *("dom", "layout", "tip", "chart", "curves"),
     *("overview", "differences", "diagnostics", "settings", "audit"),
-    *("credit", "credit_maps", "media", "steps", "browser", "main"),
+    *("credit", "credit_maps", "media", "steps", "browser", "evaluations", "failures", "main"),
 )
-_RUN_PAGES = ("overview", "trajectories", "diagnostics", "settings")
+_PAGES = {
+    "methods": ("overview", "trajectories", "diagnostics", "settings"),
+    "evaluations": ("evaluations", "failures"),
+    "audits": ("audit",),
+}
 
 
 def as_json(value: Any) -> str:
@@ -43,7 +47,7 @@ def render(title: str, overview: dict[str, Any], groups: list[str]) -> str:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         overview=as_json(overview),
         groups=groups,
-        pages=[*(_RUN_PAGES if overview["methods"] else ()), *(["audit"] if overview["audits"] else ())],
+        pages=[page for key, pages in _PAGES.items() if overview[key] for page in pages],
     )
 
 

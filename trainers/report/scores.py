@@ -54,15 +54,23 @@ def _cell(pool: Pool, category: str | None = None) -> dict[str, Any]:
     return {**pool.success(tasks)._asdict(), "n": len(tasks), "seeds": pool.success_by_run(tasks)}
 
 
-def differences(folders: Sequence[Path], methods: dict[str, list[StoredRun]]) -> dict[str, Any]:
+def differences(
+    folders: Sequence[Path], methods: dict[str, list[StoredRun]], files: Sequence[Path] = ()
+) -> dict[str, Any]:
     """A comparison for each baseline that the page's reader may choose, and warnings on runs left out."""
     names = {run.folder.path: name for name, runs in methods.items() for run in runs}
     sources, unevaluated = _sources(folders, [run for runs in methods.values() for run in runs])
-    if not sources:
+    if not (sources or files):
         return {"baselines": [], "warnings": []}
     warnings = [f"{run.name} has no evaluation, so it is not compared." for run in unevaluated]
     try:
-        found, on_reading = gather(sources)
+        found, on_reading = gather(sources) if sources else ({}, [])
+        if files:
+            read = {
+                result.path.resolve() for rows in found.values() for own in rows.values() for result in own
+            }
+            others = [file for file in files if file.resolve() not in read]
+            found, on_reading = gather([*sources, *others], apart=True)
         tables = {evaluation: _renamed(rows, names) for evaluation, rows in found.items()}
         baselines = dict.fromkeys(name for rows in tables.values() for name in rows)
         compared = [_described(name, compare_tables(tables, on_reading, name)) for name in baselines]
@@ -90,8 +98,9 @@ def _renamed(rows: ResultsByName, names: dict[Path, str]) -> ResultsByName:
     renamed: ResultsByName = {}
     for name, results in rows.items():
         for result in results:
-            run_folder = result.path.parent.parent.resolve()
-            renamed.setdefault(names.get(run_folder, name), []).append(result)
+            # A run's earlier evaluation, given as a file, is no seed of its method.
+            own = names.get(result.path.parent.parent.resolve(), name) if result.training else name
+            renamed.setdefault(own, []).append(result)
     return renamed
 
 

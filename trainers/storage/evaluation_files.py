@@ -39,6 +39,12 @@ def outcomes_by_task(episodes: Iterable[Episode]) -> dict[str, list[bool]]:
     return outcomes
 
 
+def shortened(text: str, longest: int) -> str:
+    """`text`, or its start and end with a count of what lies between."""
+    half, extra = longest // 2, len(text) - longest
+    return f"{text[:half]} [{extra:,} characters are left out] {text[-half:]}" if extra > 50 else text
+
+
 def _episodes_fault(stored: Any) -> str:
     if not (isinstance(stored, dict) and isinstance(stored.get("episodes"), list)):
         return "it lists no episodes"

@@ -1,5 +1,6 @@
 """An evaluation file as `compare` and the report use it: outcomes by task, and the run that it scored."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ class Result:
     errors: int
     recorded: dict[str, Any] = field(repr=False)  # all that the file holds but its episodes
     training: StoredRun | None = None
+    returns: dict[str, list[float]] = field(default_factory=dict)  # as `outcomes`; empty for an older file
 
     @property
     def split(self) -> str | None:
@@ -31,4 +33,9 @@ def read_result(path: Path, training: StoredRun | None = None) -> Result:
     if not scored:
         raise InputError(f"{path} has no episode with a score.")
     categories = {str(episode["task_id"]): str(episode.get("category") or "") for episode in scored}
-    return Result(path, outcomes_by_task(scored), categories, len(episodes) - len(scored), stored, training)
+    returns: dict[str, list[float]] = {}
+    if all(type(row.get("return")) in (int, float) and math.isfinite(row["return"]) for row in scored):
+        for episode in scored:
+            returns.setdefault(str(episode["task_id"]), []).append(episode["return"])
+    errors = len(episodes) - len(scored)
+    return Result(path, outcomes_by_task(scored), categories, errors, stored, training, returns)

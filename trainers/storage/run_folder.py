@@ -66,7 +66,7 @@ class RunFolder:
         self.config = path / "config.toml"
         self.checkpoints = path / "checkpoints"
         self.scratch = path / "scratch"
-        self.start = path / "start"  # the starting model, where the run had to add tokens to it
+        self.start = path / "start"  # the starting model, if it was an object or the run added tokens
         self.model = path / "model"
         self.best = path / "best"
         self.adapter = path / "adapter"
