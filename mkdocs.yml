@@ -67,6 +67,7 @@ nav:
       - Environments: api/agentgym.md
       - Wrappers: api/wrappers.md
   - Reference:
+      - The environment contract: environments.md
       - Text games:
           - ALFWorld: alfworld.md
           - ALFWorld's files: data.md

@@ -4,13 +4,17 @@ import sys
 
 import gymnasium
 
+from agentgym.common.clashes import ClashFinder
 from agentgym.common.old_paths import OldPathFinder
 from agentgym.errors import EnvError, InputError
+from agentgym.vector import extend_gymnasium
 
 __all__ = ["EnvError", "InputError", "__version__"]
 __version__ = "0.1.0"
 
+sys.meta_path.insert(0, ClashFinder())
 sys.meta_path.append(OldPathFinder())  # last, so that it is asked only for a file that is not there
+extend_gymnasium()
 
 gymnasium.register("agentgym/ALFWorld-v0", entry_point="agentgym.alfworld.env:ALFWorldEnv")
 gymnasium.register("agentgym/Household-v0", entry_point="agentgym.household.env:HouseholdEnv")

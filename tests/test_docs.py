@@ -157,6 +157,7 @@ def without_work(monkeypatch, tmp_path):
     stop("sweeps.sweeping", "sweep", lambda file, *_: read_plan(file, SweepFolder(tmp_path)))
     stop("cli.play", "play", lambda env, env_args, **_: check_environment(env, env_args))
     stop("cli.listing", "show_listing")
+    stop("cli.check", "check_env", check_environment)
     stop("cli.doctor", "show_diagnosis")
     stop("cli.data", "install_alfworld")
     stop("cli.data", "check_answers")

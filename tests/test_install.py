@@ -35,6 +35,19 @@ for name in ("Household", "SearchQA", "Math", "VideoQA"):
         over = terminated or truncated
     assert reward == 1, name
 """
+LANES = """
+from gymnasium.utils.env_checker import data_equivalence
+
+played, tasks = [], ["train/8", "train/3"]
+for mode in ("sync", "async"):
+    envs = gym.make_vec("agentgym/VideoQA-v0", 2, mode)
+    envs.reset(seed=0)
+    assert envs.step(("A", "B"))[2].all()
+    played.append([envs.reset(options={"task_id": tasks}), envs.step(("A", "B")), envs.step(("A", "B"))])
+    envs.close()
+    assert list(played[-1][1][4]["task_id"]) == tasks
+assert data_equivalence(*played, exact=True)
+"""
 # Each question is the reply to give. In each file the last one is wrong.
 WRITE_SETS = r"""
 import pathlib, pyarrow, pyarrow.parquet
@@ -86,7 +99,7 @@ def test_lowest_stated_versions_evaluate_and_compare(source, tmp_path):
     assert all(">=" in requirement for requirement in stated)
     lowest = [requirement.replace(">=", "==") for requirement in stated]
     programs = install(tmp_path, *lowest, f"agentgym-suite @ {source}")
-    run(tmp_path, programs / "python", "-c", PLAY + WRITE_SETS)
+    run(tmp_path, programs / "python", "-c", PLAY + LANES + WRITE_SETS)
     (tmp_path / "player.py").write_text(PLAYER)
 
     def evaluation(name, env, *more):

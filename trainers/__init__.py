@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from agentgym.common.clashes import claim
 from agentgym.errors import require  # importing agentgym also lets old module paths be found
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from trainers.rollout.checking import check_env as check_env
     from trainers.sweeps.sweeping import sweep as sweep
     from trainers.training.launching import train as train
+
+claim("trainers")
 
 _HOMES = {
     "Interrupted": "common.errors",

@@ -7,20 +7,45 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from agentgym.common.clashes import NameClash, refuse_if_hidden, renew_claim
+from agentgym.common.objects import IMPORTED, Named, in_memory, stands_for_object
 from agentgym.errors import InputError
 
 
 def import_object(path: str) -> Any:
     """The object at `module:name` or `path/to/file.py:name`. The working folder is searched too."""
+    if isinstance(path, Named):
+        return path.value
+    if in_memory(path):
+        raise InputError(
+            f"{path} was an object in a Python session, and a file cannot hold it. Give it again from "
+            "Python, or move it to a module or a data file, and give that in its place."
+        )
+    path = path.removeprefix(IMPORTED)
     module, name = path.rsplit(":", 1) if ":" in path else (path, "")
     if module.endswith(".py") and ("/" in module or os.path.exists(module)):
         module = _module_of(Path(module).expanduser().resolve())
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+    renew_claim()
     try:
         return getattr(importlib.import_module(module), name)
+    except NameClash:
+        raise
     except (ModuleNotFoundError, AttributeError, ValueError) as error:
+        refuse_if_hidden(path)
         raise InputError(f"Cannot import {path}: {error}.") from error
+
+
+def with_objects(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments with each object in place of its name, in a list too."""
+
+    def restored(value: Any) -> Any:
+        if type(value) in (list, tuple) and any(map(stands_for_object, value)):
+            return type(value)(map(restored, value))
+        return import_object(value) if stands_for_object(value) else value
+
+    return {key: restored(value) for key, value in arguments.items()}
 
 
 def _module_of(file: Path) -> str:

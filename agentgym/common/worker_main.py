@@ -136,6 +136,8 @@ def _exit_with_children() -> None:
 
 
 def _load(program: str) -> Any:
+    if program.startswith("trainers."):  # the user's project may have a `trainers` too
+        program = "agentgym." + program
     if not program.endswith(".py"):
         return importlib.import_module(program)
     spec: Any = importlib.util.spec_from_file_location("agentgym_worker", program)

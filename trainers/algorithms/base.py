@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
+from agentgym.common.imports import with_objects
 from trainers.algorithms.run import Run
 from trainers.config.algorithm_settings import Aggregation, AlgorithmSettings, find_loss
 from trainers.config.settings import NonNegative
@@ -109,7 +110,7 @@ class PolicyGradient(Algorithm):
 def create_algorithm(settings: AlgorithmSettings) -> Algorithm:
     """A new algorithm for one run. It shares nothing with `settings`, not even a list in one of them."""
     values = {setting.name: getattr(settings, setting.name) for setting in fields(settings) if setting.init}
-    return cast(Algorithm, replace(settings, **deepcopy(values)))
+    return cast(Algorithm, replace(settings, **with_objects(deepcopy(values))))
 
 
 def assign_credit(algorithm: Algorithm, run: Run, groups: list[Group]) -> list[Sample]:

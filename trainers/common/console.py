@@ -36,10 +36,18 @@ def category_table(columns: dict[str, dict[str, Any]]) -> Table:
 
 
 class Display:
-    """Live bars in a terminal. In a log, a line now and then."""
+    """Live bars in a terminal. In a log or a notebook, a line now and then."""
 
     def __init__(self, quiet: bool = False) -> None:
-        self.console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet)
+        self.console = Console(
+            markup=False,
+            highlight=False,
+            emoji=False,
+            soft_wrap=True,
+            quiet=quiet,
+            force_jupyter=False,  # there each line would be an output of its own, in HTML
+            force_terminal=False if Console().is_jupyter else None,
+        )
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=20),

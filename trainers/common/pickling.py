@@ -9,6 +9,8 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 
+from agentgym.errors import InputError
+
 
 @dataclass(frozen=True)
 class Pickled:
@@ -23,7 +25,13 @@ class Pickled:
 
     @classmethod
     def of(cls, value: Any, env: str) -> "Pickled":
-        return cls(os.getcwd(), list(sys.path), cloudpickle.dumps((value, gym.registry.get(env))))
+        try:
+            return cls(os.getcwd(), list(sys.path), cloudpickle.dumps((value, gym.registry.get(env))))
+        except (TypeError, pickle.PicklingError) as error:
+            raise InputError(
+                f"The settings cannot be sent to another process: {error}. Open such things inside your "
+                "environment or function, or run in one process."
+            ) from error
 
     def load(self) -> Any:
         """Take on the sender's folder, import path and environment, and return the object."""

@@ -8,11 +8,13 @@ from typing import Any, Literal
 from tyro.conf import Suppress
 
 from agentgym.common.files import read_text
+from agentgym.common.objects import in_memory
 from agentgym.errors import InputError
 from trainers.clients.chat_endpoint import check_url
 from trainers.clients.endpoint_requests import LIMIT_FIELDS
 from trainers.config import model_settings
 from trainers.config.endpoint_settings import REPLY_TOKENS, EndpointSettings
+from trainers.config.naming import named_settings
 from trainers.config.settings import (
     ChatSettings,
     Count,
@@ -87,6 +89,8 @@ def resolve_eval(**settings: Any) -> EvalConfig:
     Args:
         **settings: `EvalConfig`'s fields, with a dict for a section: `model="nano", chat={"history": 4}`.
             They override the model's own prompt settings, which override the defaults.
+            `env`, `model` (with `tokenizer`), `agent`, `chat.reply_format` and the values of `env_args`
+            may be Python objects.
 
     Returns:
         The configuration that `evaluate` takes.
@@ -96,6 +100,7 @@ def resolve_eval(**settings: Any) -> EvalConfig:
 
 def layer_eval(defaults: dict[str, Any], settings: dict[str, Any]) -> EvalConfig:
     """As `resolve_eval`, with `defaults` for what neither `settings` nor the model says."""
+    settings = named_settings(settings)
     own = model_settings.read(str(settings["model"])) if settings.get("model") else {}
     own = {key: own[key] for key in ("chat", "sampling", "vision") if key in own}
     usual = {"sampling": {"temperature": EvalSettings.temperature}}
@@ -165,7 +170,7 @@ def check_eval(config: EvalConfig) -> None:
     check_prompting(config.chat, config.sampling)
     if config.base_url is not None:
         check_url(config.base_url, "--base-url")
-        if not config.model:
+        if not config.model or in_memory(config.model):
             raise InputError("--base-url needs --model, the name of the model there.")
         config.endpoint.check()
     elif config.endpoint != EndpointSettings():

@@ -6,6 +6,7 @@ from typing import Any
 
 import tomli_w
 
+from agentgym.common.objects import Named
 from trainers.config.presets import CONFIG_FORMAT, assets_folder, load_settings
 from trainers.config.settings import ChatSettings, SamplingSettings, VisionSettings, validate
 from trainers.config.stored_settings import is_checkpoint, run_settings
@@ -14,10 +15,13 @@ FILE_NAME = "agentgym.toml"
 SHIPPED = ("nano", "nano-200")
 
 _OWN_TEMPLATE = "template.toml"
+OWN_FILES = (FILE_NAME, _OWN_TEMPLATE)
+_TEXT_GAMES = ("agentgym/Household-v0", "agentgym/ALFWorld-v0", "agentgym/SearchQA-v0", "agentgym/BabyAI-v0")
 _BLOCK_WORLDS = ("agentgym/VoxelCraft-v0", "agentgym/Minecraft-v0")
+_SHORT = {"max_new_tokens": 16}
+_ONE_FRAME = {"template": "frames", "history": "none"}
 _SCRATCH = {
     "chat": {"template": "compact", "history": "full"},
-    "sampling": {"max_new_tokens": 16},
     "presets": {"sft": "small-sft", "rl": "small-rl"},
     # A small model can do arithmetic only one written step at a time.
     "per_env": {
@@ -29,7 +33,8 @@ _SCRATCH = {
                 "processor": {"do_resize": True, "size": {"shortest_edge": 1, "longest_edge": 64 * 64}}
             },
         },
-        **{name: {"chat": {"template": "frames", "history": "none"}} for name in _BLOCK_WORLDS},
+        **{name: {"sampling": _SHORT} for name in _TEXT_GAMES},
+        **{name: {"sampling": _SHORT, "chat": _ONE_FRAME} for name in _BLOCK_WORLDS},
     },
 }
 
@@ -42,6 +47,9 @@ def read(model: str) -> dict[str, Any]:
     """The model's `chat`, `sampling` and `vision` tables, and the `presets` that suit its size."""
     if model == "scratch":
         return dict(_SCRATCH)
+    if isinstance(model, Named):  # an object has the settings of the folder that it was loaded from
+        loaded_from = model.value.base.name_or_path
+        return read(loaded_from) if loaded_from and Path(loaded_from, FILE_NAME).is_file() else {}
     path = Path(model_location(model)) / FILE_NAME
     if is_checkpoint(path.parent):
         run = run_settings(path.parent)

@@ -6,30 +6,41 @@ from typing import Any
 
 import tomli_w
 
+from agentgym.common.objects import Named, in_memory
 from agentgym.errors import InputError
+from trainers.common.fingerprints import without_state
 from trainers.config.algorithm_settings import algorithm_class
+from trainers.config.naming import named_algorithm, named_settings
 from trainers.config.presets import CONFIG_FORMAT, load_settings
 from trainers.config.settings import merge
 from trainers.config.stages import NO_STAGES, StagedConfig, layer_stages
-from trainers.config.train_config import TrainConfig, check, for_env, layer_tables
+from trainers.config.train_config import TrainConfig, check, for_env, layer_tables, options_of
 
 AnyConfig = TrainConfig | StagedConfig
 
 
-def resolve(algorithm: str, config: str | Path | None = None, /, **settings: Any) -> AnyConfig:
+def resolve(algorithm: Any, config: str | Path | None = None, /, **settings: Any) -> AnyConfig:
     """Build and check the configuration of a training run.
 
     `settings` override `config`, which overrides the model's own settings, which override the defaults.
 
     Args:
-        algorithm: A built-in name such as "grpo", or module:Class. Stages that name none use it.
+        algorithm: A built-in name such as "grpo", module:Class, a class, or an object, all of whose fields
+            then count as settings. Stages that name none use it.
         config: A TOML file, or the name of a preset.
         **settings: Settings by name, with a dict for a section: `model="nano", learner={"lr": 1e-4}`.
             `stages={NAME: {...}}` sets one stage's alone, and `from_stage=NAME` skips the stages before it.
+            `env`, `model` (with `tokenizer`), `learner.loss`, `chat.reply_format` and the values of
+            `env_args` may be Python objects.
 
     Returns:
         A `TrainConfig`, or a `StagedConfig` if the file has stages. `train` takes either.
     """
+    (algorithm, options), settings = named_algorithm(algorithm), named_settings(settings)
+    if options:
+        settings["algorithm"] = {**options, **options_of(settings)}
+    if isinstance(model := settings.get("model"), Named) and (lora := model.value.lora_settings()):
+        settings = merge({"lora": lora}, settings)
     resolved = layer(algorithm, config, settings)
     if isinstance(resolved, TrainConfig):
         check(resolved)
@@ -48,8 +59,9 @@ def layer(algorithm: str, config: str | Path | None, settings: dict[str, Any]) -
     options = from_file.get("algorithm", {})
     if not isinstance(options, dict):
         raise InputError(f'In {config}, algorithm must be a table: [algorithm] with name = "{options}".')
-    if options.get("name", algorithm) != algorithm:
-        raise InputError(f"{config} is for {options['name']}, not for {algorithm}.")
+    if without_state(str(name := options.get("name", algorithm))) != without_state(algorithm):
+        advice = " That was a class in a Python session. Give it again from Python, with the same code."
+        raise InputError(f"{config} is for {name}, not for {algorithm}.{advice * in_memory(name)}")
     if "stages" in from_file:
         return layer_stages(algorithm, from_file, settings)
     if "stages" in settings or "from_stage" in settings:

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from agentgym.errors import InputError
+from trainers.config.naming import named_settings
 from trainers.config.resolving import layer
 from trainers.config.settings import differing
 from trainers.config.train_config import TrainConfig
@@ -23,7 +24,8 @@ _FREE_ON_RESUME = (
 
 def changed_settings(old: TrainConfig, new: TrainConfig) -> list[str]:
     """The settings that differ, of those that a resumed run must keep."""
-    return differing(asdict(old), asdict(new), _FREE_ON_RESUME)
+    # Rows that a file spells out are the same as those rows given from Python.
+    return differing(named_settings(asdict(old)), named_settings(asdict(new)), _FREE_ON_RESUME)
 
 
 def check_same_run(config: TrainConfig, stored: Path) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import typing
+import warnings
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar
@@ -10,7 +11,9 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from tyro.conf import Suppress
 
+from agentgym.common.objects import Named
 from agentgym.errors import InputError, unknown
+from trainers.common.fingerprints import without_state
 
 Count = Annotated[int, Field(ge=1)]
 CountOrZero = Annotated[int, Field(ge=0)]
@@ -22,7 +25,7 @@ T = TypeVar("T")
 
 
 class Section:
-    __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
+    __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
 @dataclass
@@ -250,13 +253,17 @@ class SaveSettings(Section):
     tensorboard: bool = True
     keep_best: bool = False
     """Also keep the checkpoint with the best evaluation, and write it as the model folder best/."""
+    wandb: bool = False
+    """Send the settings, metrics and evaluations to Weights & Biases."""
+    wandb_project: str = ""
+    """By default $WANDB_PROJECT, or else agentgym."""
 
 
 def validate(kind: type[T], values: dict[str, Any], prefix: str = "") -> T:
     """Build the dataclass `kind`, or raise an error that names the setting at fault."""
     _check_keys(kind, values, prefix)
     try:
-        return TypeAdapter(kind).validate_python(values)
+        return _keeping_objects(TypeAdapter(kind).validate_python(values), values)
     except ValidationError as error:
         first = error.errors()[0]
         name = prefix + ".".join(str(part) for part in first["loc"][:2])
@@ -266,6 +273,19 @@ def validate(kind: type[T], values: dict[str, Any], prefix: str = "") -> T:
         raise InputError(
             f"The setting {name} cannot be {first['input']!r}. {'; or: '.join(causes)}."
         ) from None
+
+
+def _keeping_objects(valid: Any, given: Any) -> Any:
+    """`valid` with the names that carry objects, which pydantic has turned into plain text."""
+    if isinstance(given, Named):
+        return given
+    if dataclasses.is_dataclass(valid) and isinstance(given, dict):
+        for key, value in given.items():
+            if (kept := _keeping_objects(getattr(valid, key), value)) is not getattr(valid, key):
+                object.__setattr__(valid, key, kept)  # it may be frozen
+    elif type(valid) in (list, tuple) and isinstance(given, list | tuple) and len(valid) == len(given):
+        return type(valid)(map(_keeping_objects, valid, given))
+    return valid
 
 
 def merge(*layers: dict[str, Any]) -> dict[str, Any]:
@@ -296,6 +316,12 @@ def differing(old: dict[str, Any], new: dict[str, Any], ignored: Container[str])
         if isinstance(before, dict) and isinstance(after, dict):
             for key in before | after:
                 yield from names(before.get(key), after.get(key), f"{name}.{key}" if name else key)
+        elif without_state(json.dumps(before)) == without_state(json.dumps(after)):
+            warnings.warn(
+                f"{name} has the same code as before, but a list, dict or object that it reads has changed. "
+                "If that changes what it does, start afresh.",
+                stacklevel=2,
+            )
         else:
             yield name
 

@@ -9,9 +9,11 @@ from urllib.parse import urlsplit
 from pydantic import SkipValidation
 from tyro.conf import Suppress
 
+from agentgym.common.objects import stands_for_object
 from agentgym.errors import InputError
 from trainers.config import model_settings
 from trainers.config.algorithm_settings import ALGORITHMS, AlgorithmSettings, algorithm_class, find_loss
+from trainers.config.naming import storable
 from trainers.config.presets import load_settings
 from trainers.config.reward_settings import RewardSettings
 from trainers.config.settings import (
@@ -118,8 +120,21 @@ def layer_tables(
     )
     layers = (of_model, chosen) if _is_stored(chosen) else (*defaults, of_model, chosen)
     values = merge(*(_for_algorithm(layer, algorithm) for layer in layers))
-    values["algorithm"] = validate(kind, {**values["algorithm"], "name": algorithm}, "algorithm.")
-    return validate(TrainConfig, values)
+    values["algorithm"] = _algorithm_settings(kind, {**values["algorithm"], "name": algorithm})
+    config = validate(TrainConfig, values)
+    for arguments in (config.env_args, config.eval.env_args):  # TOML has no None
+        arguments.update({key: storable(None) for key, value in arguments.items() if value is None})
+    return config
+
+
+def _algorithm_settings(kind: type[AlgorithmSettings], options: dict[str, Any]) -> AlgorithmSettings:
+    """The [algorithm] table. A value that a file cannot hold stays a name until the algorithm is made."""
+    names = {key: value for key, value in options.items() if stands_for_object(value)}
+    plain = {key: os.fspath(value) if isinstance(value, Path) else value for key, value in options.items()}
+    settings = validate(kind, {key: plain[key] for key in plain if key not in names}, "algorithm.")
+    for option in (option.name for option in fields(kind) if option.init):
+        setattr(settings, option, storable(names.get(option, getattr(settings, option))))
+    return settings
 
 
 def _for_algorithm(settings: dict[str, Any], algorithm: str) -> dict[str, Any]:

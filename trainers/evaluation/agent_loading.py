@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -9,8 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agentgym.common.imports import import_object
+from agentgym.common.objects import in_memory
 from agentgym.errors import require
 from trainers.config.eval_config import EvalConfig
+from trainers.config.model_objects import model_object
 from trainers.config.model_settings import model_location
 from trainers.rollout.agents import ModelAgent, ScriptedAgent, expert_command, random_command
 from trainers.rollout.collector import Agent
@@ -35,7 +38,9 @@ def open_agent(config: EvalConfig) -> Iterator[LoadedAgent]:
         elif config.calls_a_function:
             function = import_object(str(config.agent))
             agent = FunctionAgent(function, str(config.agent), threaded=config.live_episodes > 1)
-            source = getattr(inspect.getmodule(function), "__file__", None)
+            # The name of an object in memory has its hash, which does not change with the rest of a script.
+            module = None if in_memory(config.agent) else inspect.getmodule(function)
+            source = getattr(module, "__file__", None)
             yield LoadedAgent(agent, {"agent_hash": _hash_of([Path(source)] if source else [])})
         else:
             yield LoadedAgent(
@@ -49,6 +54,9 @@ def _local_model(model: str, config: EvalConfig, stack: ExitStack) -> LoadedAgen
     from trainers.samplers.torch_backend.sampler import TorchSampler
     from trainers.samplers.vllm_backend.opening import open_vllm
 
+    if in_memory(model):
+        given, model = model_object(model), stack.enter_context(tempfile.TemporaryDirectory())
+        given.write(Path(model))
     base = models.base_of(model)
     if config.sampler == "vllm":
         settings = config.vllm, config.hardware, config.lora, config.vision

@@ -8,8 +8,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from agentgym.common.objects import names_only
 from agentgym.errors import EnvError, InputError
-from trainers.config.eval_config import EvalConfig, check_eval, with_stored_limits
+from trainers.config.eval_config import EvalConfig, check_eval, resolve_eval, with_stored_limits
+from trainers.config.model_objects import as_it_is_now
 from trainers.data.records import Group, Task
 from trainers.evaluation.agent_loading import LoadedAgent, open_agent
 from trainers.evaluation.progress import Destination, Progress, kept_progress
@@ -37,12 +39,13 @@ _VERSIONED = (
 
 
 def evaluate(
-    config: EvalConfig,
+    config: EvalConfig | None = None,
     on_round: OnRound = lambda done, total: None,
     *,
     out: str | Path | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    **settings: Any,
 ) -> dict[str, Any]:
     """Score an agent on an environment's tasks, by default those of its test split.
 
@@ -52,11 +55,18 @@ def evaluate(
         out: A JSON file for the result. Episodes are kept beside it as they end, so that it can be resumed.
         resume: Keep the episodes that `out` has a score for, and play the rest.
         overwrite: Replace `out` if it exists.
+        **settings: In place of `config`, the settings as `resolve_eval` takes them.
 
     Returns:
         The contents of an evaluation file: `n`, `success_rate`, `ci95`, `errors`, `by_category`, `episodes`,
         and the settings, hashes and versions that are needed to repeat it.
     """
+    if config is None:
+        config = resolve_eval(**settings)
+    elif settings or not isinstance(config, EvalConfig):
+        raise InputError("Give either what resolve_eval returned, or settings by name: evaluate(env=..., ...)")
+    else:
+        config = replace(config, model=as_it_is_now(config.model))
     check_eval(config)
     if resume and out is None:
         raise InputError("To resume an evaluation, give its file as `out`.")
@@ -139,7 +149,7 @@ def refuse_if_no_prompt_fits(rows: Iterable[Episode]) -> None:
 
 def _setup(config: EvalConfig, env: Chat) -> dict[str, Any]:
     return {
-        **asdict(config),
+        **names_only(asdict(config)),
         "max_steps": env.get_wrapper_attr("max_steps") if env.has_wrapper_attr("max_steps") else None,
         "data_hash": data_hash(env),
         "retrieval": env.get_wrapper_attr("retrieval")() if env.has_wrapper_attr("retrieval") else None,

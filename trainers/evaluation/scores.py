@@ -9,7 +9,9 @@ from typing import Any
 from trainers.data.records import RemoteStep, Step, Trajectory
 from trainers.evaluation.intervals import wilson_interval
 from trainers.rollout.contract import SUCCESS_RULE
-from trainers.storage.evaluation_files import Episode, outcomes_by_task
+from trainers.storage.evaluation_files import Episode, outcomes_by_task, shortened
+
+_LONGEST_TEXT = 2000
 
 
 def episode_row(played: Trajectory) -> Episode:
@@ -30,6 +32,7 @@ def episode_row(played: Trajectory) -> Episode:
         "error": played.error,
         "grader_timed_out": played.grader_timed_out,
         "replies": [step.reply for step in played.steps],
+        **(_transcript(played) if played.error or played.success_inferred or not played.success else {}),
         **({"success_inferred": True} if played.success_inferred else {}),
         **({"metrics": played.metrics} if played.metrics else {}),
         **_endpoint_fields([step for step in played.steps if isinstance(step, RemoteStep)]),
@@ -108,6 +111,16 @@ def _pass_rates(scored: Sequence[Episode], repeats: int) -> dict[str, dict[str, 
 def _return_of(row: Episode) -> float:
     """An older file's rows have only their success."""
     return float(row["return"] if "return" in row else row["success"])
+
+
+def _transcript(played: Trajectory) -> Episode:
+    """What the report shows of a failure, beside its replies. An inferred success may yet count as one."""
+    seen = [*(step.observation for step in played.steps), played.last_observation]
+    return {
+        "task": shortened(played.instruction, _LONGEST_TEXT),
+        "observations": [shortened(text, _LONGEST_TEXT) for text in seen],
+        "invalid": [index for index, step in enumerate(played.steps) if not step.valid],
+    }
 
 
 def _endpoint_fields(steps: list[RemoteStep]) -> Episode:

@@ -19,6 +19,7 @@ from trainers.rewards.mixer import check_environment
 from trainers.rollout.collector import open_collector
 from trainers.rollout.environments import check_data, with_split
 from trainers.storage.sweep_folder import NAME, Contents, SweepFolder
+from trainers.storage.wandb_copy import check_wandb
 from trainers.sweeps.jobs import Job, stages_of
 from trainers.training.rollout_worker import Collectors
 
@@ -137,6 +138,7 @@ def _check_inputs(job: Job, opened: set[str]) -> None:
     if job.first.model != "scratch":
         models.locate(job.first.model)
     for stage in stages_of(job.config).values() if job.seed is not None else ():
+        check_wandb(stage.save)
         if is_new(stage.env, stage.env_args, stage.chat, stage.eval, stage.reward_weights):
             with ExitStack() as stack:
                 env = Collectors.open(stage, stack).training.env

@@ -1,14 +1,19 @@
 """`train`, which starts a run in this process, in several local ones, or on Ray."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from agentgym.common.objects import in_memory
 from agentgym.errors import InputError, unknown
 from trainers.common.console import Display
 from trainers.common.signals import Poll, deferred_signals
-from trainers.config.resolving import AnyConfig
+from trainers.config.model_objects import as_it_is_now, model_object
+from trainers.config.resolving import AnyConfig, resolve
 from trainers.config.same_run import check_same_run
 from trainers.config.stages import NO_STAGES, StagedConfig
+from trainers.config.train_config import TrainConfig
 from trainers.distributed.local_ranks import run_on_processes
 from trainers.distributed.ranks import Ranks, joined_ranks
 from trainers.storage.run_folder import RunFolder, check_free
@@ -19,20 +24,25 @@ from trainers.training.staged import StagedRun
 
 
 def train(
-    config: AnyConfig,
+    config: Any,
     out: str | Path,
     resume: bool = False,
     quiet: bool = False,
     until_stage: str | None = None,
+    *,
+    preset: str | Path | None = None,
+    **settings: Any,
 ) -> TrainResult:
     """Train a model, and keep its settings, metrics, checkpoints and final weights in a run folder.
 
     Args:
-        config: What `resolve` returned.
+        config: What `resolve` returned, or an algorithm: a name, a class or an object.
         out: The run folder. It must be new or empty, unless the run is resumed.
         resume: Go on from the last checkpoint in `out`, if it has one.
         quiet: Print no progress or results.
         until_stage: For a run in stages, stop after this one. The run can be resumed from there.
+        preset: With an algorithm, a preset's name or a TOML file. A resumed run has its own config.toml.
+        **settings: With an algorithm, the settings as `resolve` takes them, such as `env` and `model`.
 
     Returns:
         The final model's folder, and the evaluations before and after training.
@@ -42,7 +52,10 @@ def train(
         TrainingStopped: The run went wrong, as when too many rollouts end in errors.
     """
     path = Path(out).expanduser()
+    config = _configuration(config, preset, settings, RunFolder(path), resume)
     first = config.first if isinstance(config, StagedConfig) else config
+    if in_memory(first.model) and not (resume and RunFolder(path).config.is_file()):
+        model_object(first.model)  # only a resumed run has the weights without the object
     if until_stage and not isinstance(config, StagedConfig):
         raise InputError(NO_STAGES)
     if isinstance(config, StagedConfig) and until_stage not in (None, *config.stages):
@@ -73,3 +86,17 @@ def train(
     from trainers.distributed.ray_ranks import run_on_ranks  # Ray is optional
 
     return run_on_ranks(first, train_rank)
+
+
+def _configuration(
+    given: Any, preset: str | Path | None, settings: dict[str, Any], folder: RunFolder, resume: bool
+) -> AnyConfig:
+    if not isinstance(given, TrainConfig | StagedConfig):
+        stored = folder.config if resume and folder.config.is_file() else None
+        return resolve(given, preset or stored, **settings)
+    if preset or settings:
+        raise InputError(f"This configuration is resolved already. Give {min(settings or ['preset'])} to resolve.")
+    if isinstance(given, TrainConfig):
+        return replace(given, model=as_it_is_now(given.model))
+    model = as_it_is_now(given.first.model)
+    return StagedConfig({name: replace(stage, model=model) for name, stage in given.stages.items()})

@@ -7,9 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from agentgym.common.objects import in_memory
 from trainers.common import checksums
 from trainers.common.console import category_table, success_text
+from trainers.config.settings import VisionSettings
 from trainers.evaluation.intervals import Estimate, difference
+from trainers.modeling.models import open_as_stored
+from trainers.modeling.multimodal.processors import open_processor, sees
 from trainers.storage.evaluation_files import outcomes_by_task
 from trainers.storage.run_folder import RunFolder
 from trainers.training.exporting import Exporter
@@ -29,6 +33,17 @@ class TrainResult:
     stages: dict[str, "TrainResult"] = field(default_factory=dict)
     """For a run in stages, each stage's result by name."""
 
+    def __repr__(self) -> str:
+        """Short, as a notebook shows it. The evaluations hold every episode."""
+        scores = (("before", self.before), ("after", self.after))
+        shown = "".join(f", {moment}: {success_text(result)}" for moment, result in scores if result)
+        return f"<TrainResult: load() gives the model and tokenizer in {self.model}{shown}>"
+
+    def load(self) -> tuple[Any, Any]:
+        """The trained model, on the CPU, and its tokenizer, or its processor if it takes images."""
+        model, tokenizer = open_as_stored(str(self.model), VisionSettings())
+        return model, open_processor(str(self.model), model.config) if sees(model.config) else tokenizer
+
     @classmethod
     def of(cls, folder: RunFolder, updates: int) -> "TrainResult":
         return cls(folder.model, folder.read_evaluation(0), folder.read_evaluation(updates))
@@ -38,7 +53,8 @@ def finish(run: TrainingRun) -> TrainResult:
     """Export the final model and any best one, mark the run as finished, and print how it did."""
     config, folder = run.config, run.folder
     best, had_finished = run.checkpointer.best, run.checkpointer.had_finished
-    exporter = Exporter(config.model, config.chat, config.sampling, config.vision, config.hardware)
+    parent = run.source if in_memory(config.model) else config.model
+    exporter = Exporter(parent, config.chat, config.sampling, config.vision, config.hardware)
     if not had_finished:
         exporter.export(run.policy, config.lora, run.source, folder)
 
@@ -75,3 +91,5 @@ def _show(result: TrainResult, run: TrainingRun) -> None:
     if (best := run.checkpointer.best) is not None:
         say(f"The best on {split} was update {best}. Its model is in {run.folder.best}")
     say(f"The model is in {run.folder.model}")
+    if in_memory(run.config.model):
+        say("Your model object is unchanged. To get the trained one: model, tokenizer = result.load()")

@@ -1,14 +1,17 @@
 """Setting up a run: each part is built here, from its own settings."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 
 from agentgym.common.files import atomic_folder
+from agentgym.common.objects import in_memory
 from agentgym.errors import InputError
 from trainers.algorithms.base import Algorithm, create_algorithm
 from trainers.algorithms.run import Run
 from trainers.common.console import Display
 from trainers.common.signals import Poll
+from trainers.config.model_objects import write_once
 from trainers.config.resolving import to_toml
 from trainers.config.train_config import TrainConfig
 from trainers.distributed.ranks import Ranks
@@ -21,6 +24,7 @@ from trainers.rollout.environments import check_data, data_hash
 from trainers.rollout.tasks import training_tasks
 from trainers.scratch import building as scratch
 from trainers.storage.run_folder import RunFolder
+from trainers.storage.wandb_copy import check_wandb
 from trainers.training.advice import Advisor
 from trainers.training.checkpointing import Checkpointer, Totals
 from trainers.training.health import Watchdog
@@ -92,8 +96,12 @@ class TrainingRun:
         return on_round
 
     def _prepare_starting_model(self) -> str:
-        """Its name or folder. One that is built from scratch, or gains tokens, goes in the run folder."""
+        """Its name or folder. One that is an object, is new or gains tokens goes in the run folder."""
         config, start = self.config, self.folder.start
+        if in_memory(config.model):
+            self._claim_folder()
+            self.ranks.by_leader(partial(write_once, config.model, start))
+            config = replace(config, model=str(start))
         if config.model == "scratch":
             self._claim_folder()
             self.ranks.by_leader(self._build_scratch)
@@ -135,6 +143,7 @@ class TrainingRun:
 
 def checked_collectors(config: TrainConfig, stack: ExitStack, display: Display) -> Collectors:
     """Open the run's environments, and check that their files are whole and that they suit its settings."""
+    check_wandb(config.save)
     collectors = Collectors.open(config, stack)
     for collector in filter(None, (collectors.training, collectors.evaluation)):
         check_data(collector.env, display.say, scored=collector is collectors.evaluation)
