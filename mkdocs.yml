@@ -72,6 +72,7 @@ nav:
           - ALFWorld: alfworld.md
           - ALFWorld's files: data.md
           - Household: household.md
+          - BabyAI: babyai.md
       - Questions:
           - Search-QA: search-qa.md
           - Mathematics: math.md

@@ -18,6 +18,7 @@ extend_gymnasium()
 
 gymnasium.register("agentgym/ALFWorld-v0", entry_point="agentgym.alfworld.env:ALFWorldEnv")
 gymnasium.register("agentgym/Household-v0", entry_point="agentgym.household.env:HouseholdEnv")
+gymnasium.register("agentgym/BabyAI-v0", entry_point="agentgym.babyai.env:BabyAIEnv")
 gymnasium.register("agentgym/SearchQA-v0", entry_point="agentgym.search.env:SearchQAEnv")
 gymnasium.register("agentgym/Math-v0", entry_point="agentgym.maths.env:MathEnv")
 gymnasium.register("agentgym/Prompts-v0", entry_point="agentgym.prompts.env:PromptsEnv")
