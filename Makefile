@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 RUN ?= runs/quickstart-$(shell date +%Y%m%d-%H%M%S)
 BIN := .venv/bin
 
-.PHONY: install quickstart test lint docs test-tutorial test-reference test-minestudio test-minecraft test-cluster test-report test-install test-install-bare test-vllm test-gpu bench-gpu nano nano-200
+.PHONY: install quickstart test lint docs test-tutorial test-reference test-openenv test-minestudio test-minecraft test-cluster test-report test-install test-install-bare test-vllm test-gpu bench-gpu nano nano-200
 
 install: .venv/installed
 
@@ -17,6 +17,11 @@ install: .venv/installed
 .venv-alfworld/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-alfworld
 	.venv-alfworld/bin/python -m pip install --quiet --editable '.[alfworld]' pytest hypothesis
+	touch $@
+
+.venv-openenv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-openenv
+	.venv-openenv/bin/python -m pip install --quiet --no-compile --editable '.[openenv]' 'openenv>=0.10' pytest
 	touch $@
 
 # Only what MineStudio's client imports. The rest of its requirements are for training its own models.
@@ -44,7 +49,7 @@ quickstart: install
 
 # Test processes share the cores, and torch's threads would only fight over them.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m 'not (reference or cluster or vllm or minestudio or minecraft or browser or install)' -n logical --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m 'not (reference or openenv or cluster or vllm or minestudio or minecraft or browser or install)' -n logical --maxprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
@@ -58,6 +63,10 @@ docs: install
 # Compares the fast engine with the alfworld package, which compiles and brings in GPL code.
 test-reference: .venv-alfworld/installed
 	.venv-alfworld/bin/python -m pytest -m reference tests/agentgym/alfworld
+
+# The openenv package brings some 60 others, and its own versions of httpx and huggingface-hub.
+test-openenv: .venv-openenv/installed
+	.venv-openenv/bin/python -m pytest tests/agentgym/openenv/test_real_package.py
 
 # MineStudio's real client, against a stand-in engine. Each of its many starts gains from cached bytecode.
 test-minestudio: install .venv-minestudio/installed
