@@ -99,7 +99,7 @@ class EndpointAgent:
             prompt_tokens=answer.prompt_tokens,
             reply_tokens=answer.reply_tokens,
             reasoning=answer.reasoning,
-            failure="" if answer.tool_calls else answer.failure,
+            failure="" if answer.tool_calls and tools else answer.failure,
             changes=answer.changes + self._template_changes,
             prompt_cut=answer.prompt_cut,
         )
