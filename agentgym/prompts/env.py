@@ -98,6 +98,7 @@ class PromptsEnv(gymnasium.Env[Observation, str]):
             **self.metadata,
             "splits": self._set.splits,
             "instant": not threads,  # signals and sqlite3 connections work only on the thread that made them
+            "own_thread": threads,  # an object of a tool class may hold such a connection too
             "reads_ids": True,  # the collector calls note_sample
             "tools": [tool.schema for tool in self._tools.values()],
             "success_rule": f"A success is {success_at:g} or more from {deciding}.",

@@ -26,7 +26,10 @@ def category_table(columns: dict[str, dict[str, Any]]) -> Table:
     """Success by task type, with a column for each evaluation."""
     evaluations = list(columns.values())
     table = Table("task type", "n", *(f"{name} (95% interval)" for name in columns))
-    for category in (*evaluations[-1]["by_category"], None):
+    categories = list(evaluations[-1]["by_category"])
+    if categories in (["all"], [""]):  # its row would repeat the last
+        categories = []
+    for category in (*categories, None):
         results = [whole if category is None else whole["by_category"].get(category) for whole in evaluations]
         cells = [with_interval(result) if result else "" for result in results]
         if category is None:

@@ -18,7 +18,7 @@ import gymnasium as gym
 from agentgym.errors import InputError
 from trainers.common.errors import EXPECTED_ERRORS, ContractError
 from trainers.rollout.contract import STEP_CAP, SUCCESS_RULE, Contract, takes_numbers
-from trainers.rollout.environments import Role, make_env, with_split
+from trainers.rollout.environments import Role, data_notes, make_env, with_split
 from trainers.rollout.quick_check import (
     NOT_FIXED,
     Finding,
@@ -144,14 +144,10 @@ class _Checker:
         self._ids = list(ids[:: max(1, len(ids) // _TASKS)][:_TASKS])
         if takes_numbers(env.action_space):
             yield Finding(f"Actions must be text, but action_space is {env.action_space}.")
-        if env.has_wrapper_attr("check_data"):
-            yield from (Finding(note, fault=False) for note in env.get_wrapper_attr("check_data")())
+        yield from (Finding(note, fault=False) for note in data_notes(env))
         if isinstance(env, Contract):
             yield from (found for found in env.quick_findings() if "global state" not in found.text)
-        observation, _ = env.reset(seed=0, options={"task_id": ids[0]})
-        commands = observation.get("admissible", ())
-        if isinstance(commands, str) or not all(isinstance(command, str) for command in commands):
-            raise ContractError('observation["admissible"] must be a tuple of strings.')
+        env.reset(seed=0, options={"task_id": ids[0]})
 
     def steps(self) -> Iterator[Finding]:
         for task_id in _while_quick(self._ids):
@@ -424,5 +420,7 @@ def _explain(error: BaseException) -> str:
         )
     if isinstance(error, ContractError):
         return str(error)
+    if isinstance(error, RuntimeError) and isinstance(error.__cause__, OSError | SystemExit):
+        error = error.__cause__
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__}: {error!s:.200} ({Path(place.filename).name}, line {place.lineno})."

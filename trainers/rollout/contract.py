@@ -1,5 +1,6 @@
 """The wrapper that gives a user's environment the full contract of docs/environments.md."""
 
+import copy
 import inspect
 import itertools
 import math
@@ -8,7 +9,8 @@ import re
 import reprlib
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,8 +20,9 @@ import numpy as np
 from agentgym.common.episodic import state_key
 from agentgym.common.splits import SPLIT_ROLES
 from agentgym.common.tasks import chosen_task, listed_ids, task_number, whole_number
+from agentgym.errors import EnvError
 from agentgym.spaces import UnicodeText
-from trainers.common.errors import ContractError
+from trainers.common.errors import EXPECTED_ERRORS, ContractError
 from trainers.data.records import NUMBER_PREFIX
 from trainers.rollout.env_thread import ThreadWatch, is_thread_error
 from trainers.rollout.quick_check import Finding, WatchedOptions, quick_findings
@@ -38,6 +41,7 @@ SPLITS_SHAPE = (
 _FRESH_TASKS = 2**29  # keeps task seeds under 2**31, which some environments need
 _LARGEST_METRIC = 1e38  # TensorBoard stores float32
 _ADAPT = "wrappers.TextAdapter describes other environments in words (see docs/wrappers.md)."
+_ON_FAILURE = "To count such an episode as an error and go on, raise agentgym.EnvError."
 _RESET_SHAPE = "reset must return (observation, info), where info is a dict"
 _STEP_SHAPE = "step must return (observation, reward, terminated, truncated, info), where info is a dict"
 _WRAPPER_KEYS = {"penalty": (InvalidActionPenalty, RevisitPenalty), "stuck": (InvalidStreakLimit,)}
@@ -49,14 +53,17 @@ _METHODS = {
     "hint",
     "retrieval",
     "data_hash",
+    "check_data",
 }
-_PLAYER = (
-    "_agentgym_player"  # an attribute of the user's object: the number of the wrapper that last reset it
-)
+_MEDIA = {"images", "frame_times", "audio"}
+# An attribute of the user's object: the number of the wrapper that last reset it.
+_PLAYER = "_agentgym_player"
 _players = itertools.count()
+_TEXT_KEYS = {"task_id", "category", "state_key", "reason", "answer"}
 _CONTRACT_KEYS = {
-    *("task_id", "category", "success", "is_success", "success_inferred", "step", "state_key", "valid"),
-    *("reason", "answer", "timed_out", "action", "spans", "penalty", "invalid_streak", "stuck"),
+    *_TEXT_KEYS,
+    *("success", "is_success", "success_inferred", "step", "valid", "timed_out"),
+    *("action", "spans", "penalty", "invalid_streak", "stuck"),
 }
 
 
@@ -68,6 +75,7 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
         split: The split that it was made for.
         splits: Its splits by role, for when it declares none. None if it cannot be given a split.
         max_steps: A step limit to impose.
+        make_another: Makes a new instance like this one, for the quick check.
     """
 
     def __init__(
@@ -76,8 +84,11 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
         split: str | None = None,
         splits: Mapping[str, str] | None = None,
         max_steps: int | None = None,
+        *,
+        make_another: Callable[[], gym.Env[Any, Any]],
     ) -> None:
         super().__init__(env)
+        self._make_another = make_another
         self.seeds_are_tasks = not (env.has_wrapper_attr("task_ids") or env.metadata.get("endless"))
         self._added: dict[str, Any] = {"endless": True} if self.seeds_are_tasks else {}
         declared = env.metadata.get("splits") or {}
@@ -108,14 +119,16 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
         return listed_ids(self._split) if self.seeds_are_tasks else list(map(str, self._own_ids))
 
     @property
-    def max_steps(self) -> Any:
-        """The step limit. The attribute is absent if none is known."""
+    def max_steps(self) -> int | None:
+        """The step limit, if one is known."""
         limits = [
             layer._max_episode_steps
             for layer in layers(self.env)
             if isinstance(layer, gym.wrappers.TimeLimit)
         ]
-        return self._imposed_limit or min(limits, default=None) or self.env.get_wrapper_attr("max_steps")
+        own = self.env.get_wrapper_attr("max_steps") if self.env.has_wrapper_attr("max_steps") else None
+        limit = self._imposed_limit or min(limits, default=own)
+        return int(float(limit)) if isinstance(limit, numbers.Real) and math.isfinite(limit) else None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -129,7 +142,9 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
         elif asked is not None:
             options = {**(options or {}), "task_id": self._own_id(asked)}
         setattr(self.unwrapped, _PLAYER, self._player)
-        observation, info = self._watch.run(partial(self._reset, seed, options))
+        with _failing_in(f"reset, for task {asked!r} and seed {seed}"):
+            observation, info = self._watch.run(partial(self._reset, seed, options))
+        info = _present(info)
         told = None if self.seeds_are_tasks else info.get("task_id")
         if None not in (asked, told) and str(told) != str(asked):
             raise ContractError(
@@ -149,14 +164,17 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
                 "Two episodes are using one object. Have the factory make a new one each time."
             )
         step = partial(self._watch.run, partial(self.env.step, action))
-        observation, paid, terminated, truncated, info = _checked(_STEP_SHAPE, 5, step)
-        observation, reward = self._observation(observation), _reward(paid)
+        with _failing_in(f"step({action!r:.200}), in task {self._task_id!r}"):
+            observation, paid, terminated, truncated, info = _checked(_STEP_SHAPE, 5, step)
         terminated, truncated = _truth("terminated", terminated), _truth("truncated", truncated)
+        if observation is None and (terminated or truncated):
+            observation = ""
+        observation, reward, info = self._observation(observation), _reward(paid), _present(info)
         self._steps += 1
         self._return += reward + (0 if "penalty" in self._own_keys else info.get("penalty", 0))
         self._reported = self._reported or None  # a False on the way says nothing about the end
         for key in ("is_success", "success"):
-            if info.get(key) is not None:
+            if key in info:
                 self._reported = _truth(f'info["{key}"]', info[key])
         inferred = self._reported is None
         # Rounded, so that rewards which cancel out are not positive by a float's error.
@@ -168,7 +186,8 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
 
     def quick_findings(self) -> list[Finding]:
         """The quick part of `agentgym check`. As a method, it can be run in the environment's process."""
-        return quick_findings(self, self.seeds_are_tasks) if hasattr(self, "task_ids") else []
+        listed = hasattr(self, "task_ids")
+        return quick_findings(self, self.seeds_are_tasks, self._make_another) if listed else []
 
     def close(self) -> None:
         try:
@@ -249,7 +268,8 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
         else:  # only an observation can tell
             listed = self.env.has_wrapper_attr("task_ids")
             first = {"task_id": self.task_ids[0]} if listed and self.task_ids else None
-            self.reset(seed=0, options=first)
+            with suppress(EnvError):  # a run counts such errors, episode by episode
+                self.reset(seed=0, options=first)
         if takes_numbers(actions):
             raise ContractError(f"Actions must be text, but action_space is {actions}. {_ADAPT}")
         self.observation_space = gym.spaces.Dict({**spaces, "task": UnicodeText(), "text": UnicodeText()})
@@ -262,6 +282,11 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
                 "An observation must be a string, or a dict with a string as `text`, "
                 f"not {reprlib.repr(given)}. {_ADAPT}"
             )
+        observation = _present(observation)
+        if "admissible" in observation:
+            observation["admissible"] = _commands(observation["admissible"])
+        for key in observation.keys() & _MEDIA:  # a history must not change with a buffer that is used again
+            observation[key] = copy.deepcopy(observation[key])
         if "task" not in observation and not self._steps and not self._task:
             self._added["plain_text"] = self.metadata["plain_text"] = True
         self._task = str(observation.get("task", self._task or observation["text"]))
@@ -279,10 +304,7 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
     def _out_of_steps(self) -> bool:
         if self._imposed_limit:
             return self._steps >= self._imposed_limit
-        if self._steps < STEP_CAP:
-            return False
-        declared = getattr(self, "max_steps", None)
-        if isinstance(declared, numbers.Real) and self._steps < float(declared) < math.inf:
+        if self._steps < STEP_CAP or self._steps < (self.max_steps or 0):
             return False
         warnings.warn(
             f"An episode had not ended after {self._steps} steps, so it was truncated. "
@@ -300,6 +322,18 @@ def own_metrics(info: Mapping[str, Any]) -> dict[str, float]:
         for key, value in found.items()
         if isinstance(value, numbers.Real) and abs(value) < _LARGEST_METRIC
     }
+
+
+def scalars_in(info: Mapping[str, Any]) -> dict[str, Any]:
+    """The numbers and texts of `info`, which are all that the trainers read, and can always be pickled."""
+    found: dict[str, Any] = {}
+    for key, given in info.items():
+        value = _scalar(given)
+        if isinstance(value, numbers.Real):
+            found[str(key)] = value if type(value) in (bool, int) else float(value)
+        elif isinstance(value, str) or key in _TEXT_KEYS:
+            found[str(key)] = str(value)
+    return found
 
 
 def layers(env: gym.Env[Any, Any]) -> Iterator[gym.Env[Any, Any]]:
@@ -329,6 +363,32 @@ def _without_options(reset: Callable[..., Any], *, seed: int | None = None, opti
     if not accepts(reset, "seed"):
         raise ContractError("reset takes no seed. Write it as reset(self, *, seed=None, options=None).")
     return reset(seed=seed)
+
+
+@contextmanager
+def _failing_in(call: str) -> Iterator[None]:
+    """Say which call an exception came from. The command line would take some for a clean end."""
+    try:
+        yield
+    except (OSError, SystemExit) as error:
+        raise RuntimeError(f"The environment raised {error!r} in {call}. {_ON_FAILURE}") from error
+    except Exception as error:
+        if not isinstance(error, EXPECTED_ERRORS):
+            error.add_note(f"The environment raised this in {call}. {_ON_FAILURE}")
+        raise
+
+
+def _present(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy without the entries that are None, which count as left out."""
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _commands(given: Any) -> tuple[str, ...]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise ContractError(f'observation["admissible"] must list strings, and not be {reprlib.repr(given)}.')
+    commands = tuple(map(str, given))
+    # The order of a set differs between processes.
+    return tuple(sorted(commands)) if isinstance(given, set | frozenset) else commands
 
 
 def _checked(shape: str, length: int, call: Callable[[], Any]) -> Any:

@@ -12,6 +12,7 @@ from agentgym.common.worker_main import Parent
 from agentgym.errors import EnvError, InputError, MissingExtra
 from trainers.common.pickling import Pickled
 from trainers.common.terminal import escape_diagnostics
+from trainers.rollout.contract import scalars_in
 from trainers.rollout.environments import make_env
 
 _RESET_TRIES = 3
@@ -115,10 +116,12 @@ class Host:
         return self.env.observation_space, self.env.action_space, self.env.metadata
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> Any:
-        return self.env.reset(seed=seed, options=options)
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, scalars_in(info)
 
     def step(self, action: Any) -> Any:
-        return self.env.step(action)
+        *transition, info = self.env.step(action)
+        return *transition, scalars_in(info)
 
     def kind(self, name: str) -> str | None:
         if not self.env.has_wrapper_attr(name):

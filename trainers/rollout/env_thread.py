@@ -20,16 +20,18 @@ import gymnasium as gym
 from agentgym.errors import EnvError
 from trainers.common.errors import ContractError
 
-_WRONG_THREAD = re.compile(r"can only be used in that same thread|only works in main thread")
+_WRONG_THREAD = re.compile(
+    r"can only be used in that same thread|only works in main thread|There is no current event loop in thread"
+)
 _GRACE_SECONDS = 2.0  # for a running call to end, when the environment is closed
-# Tracing slows Python code, so it stops once an environment has had both this many calls and this much CPU time.
+# Tracing slows Python code, so it stops after both this many calls and this much CPU time.
 _TRACED_CALLS, _TRACED_SECONDS = 10, 0.2
 
 _Call = tuple[Future[Any], Callable[[], Any]]
 
 
 def is_thread_error(error: BaseException | None) -> bool:
-    """Whether it, or its cause, is what sqlite3 or `signal` raises on the wrong thread."""
+    """Whether it, or its cause, is what sqlite3, `signal` or asyncio raises on the wrong thread."""
     return error is not None and (bool(_WRONG_THREAD.search(str(error))) or is_thread_error(error.__cause__))
 
 
@@ -60,14 +62,14 @@ class ThreadWatch:
             raise
 
     def _traced(self, call: Callable[[], Any]) -> Any:
-        seen: list[tuple[BaseException, tuple[str, ...]]] = []
+        seen: dict[BaseException, tuple[str, ...]] = {}
 
         def trace(frame: FrameType, event: str, details: Any) -> Any:
             frame.f_trace_lines = False
             if event == "exception":
                 message = next(iter(details[1].args), "")
                 if isinstance(message, str) and _WRONG_THREAD.search(message):
-                    seen.append((details[1], frame.f_code.co_names))
+                    seen[details[1]] = frame.f_code.co_names
             return trace
 
         started = time.thread_time()
@@ -77,8 +79,10 @@ class ThreadWatch:
         finally:
             sys.settrace(None)
             self._seconds += time.thread_time() - started
-        if seen:
-            error, names_in_handler = seen[-1]
+        # The last frame that an error reaches is the one that catches it.
+        for error, names_in_handler in seen.items():
+            if "event loop" in str(error) and "RuntimeError" in names_in_handler:
+                continue  # the usual way to learn that a loop must be made
             if not {"signal", "ValueError"} <= set(names_in_handler):
                 raise _needs_main_thread(error) from error
             # It seems to expect this error, and may well have another way.

@@ -4,7 +4,7 @@ import inspect
 import logging
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
@@ -40,7 +40,8 @@ def make_env(name: str, args: dict[str, Any], own_thread: bool = True) -> gym.En
     factory, args = env_factory(name), with_objects(args)
     if is_built_in(factory):
         _check_arguments(name, factory, args)
-        return _call(name, factory, args)
+        env: gym.Env[Any, Any] = _call(name, factory, args)
+        return OwnThread(env, EnvThread()) if own_thread and env.metadata.get("own_thread") else env
     make = partial(_make_with_contract, name, factory, args)
     if not own_thread:
         return make()
@@ -54,10 +55,10 @@ def make_env(name: str, args: dict[str, Any], own_thread: bool = True) -> gym.En
     thread = EnvThread()
     try:
         threaded = OwnThread(thread.run(make), thread)
-    except EnvError:
-        raise
-    except Exception:  # it may set a signal handler as it starts. Any other error comes again.
-        return OwnThread(make(), thread)
+    except Exception as error:
+        if not is_thread_error(error):
+            raise
+        return OwnThread(make(), thread)  # it sets a signal handler as it starts
     if not threaded.metadata.get("instant"):
         return threaded
     threaded.close()
@@ -126,6 +127,12 @@ def data_hash(env: gym.Env[Any, Any]) -> str | None:
     return env.get_wrapper_attr("data_hash")() if env.has_wrapper_attr("data_hash") else None
 
 
+def data_notes(env: gym.Env[Any, Any]) -> list[str]:
+    """What the environment's own `check_data` says. A user's method of that name may return anything."""
+    notes = env.get_wrapper_attr("check_data")() if env.has_wrapper_attr("check_data") else ()
+    return list(map(str, notes)) if isinstance(notes, list | tuple | Iterator) else []
+
+
 def check_data(env: gym.Env[Any, Any], say: Callable[[str], None] = log.warning, scored: bool = True) -> None:
     """Before a model is loaded, let an environment check its files, and give a user's the quick check.
 
@@ -135,9 +142,8 @@ def check_data(env: gym.Env[Any, Any], say: Callable[[str], None] = log.warning,
         for chat in env.chats.values():
             check_data(chat, say, scored)
         return
-    if env.has_wrapper_attr("check_data"):
-        for note in env.get_wrapper_attr("check_data")():
-            say(f"Note: {visible(note)}")
+    for note in data_notes(env):
+        say(f"Note: {visible(note)}")
     findings = []
     with suppress(EnvError):  # the run counts such errors, and decides whether there are too many
         findings = env.get_wrapper_attr("quick_findings")() if env.has_wrapper_attr("quick_findings") else []
@@ -196,7 +202,11 @@ def _make_with_contract(name: str, factory: Any, args: dict[str, Any]) -> Contra
         raise ContractError(
             f"{name} was given split='test', but made one whose `split` is 'train'. Pass it on."
         )
-    contract = Contract(env, split, splits if fixed is None else dict.fromkeys(ROLES, fixed), max_steps)
+    splits = splits if fixed is None else dict.fromkeys(ROLES, fixed)
+    # A lambda, as copy.deepcopy would copy a partial's arguments.
+    contract = Contract(
+        env, split, splits, max_steps, make_another=lambda: _make_with_contract(name, factory, args)
+    )
     if "split" in args and "split" not in given and split not in contract.metadata["splits"].values():
         env.close()
         if contract.seeds_are_tasks:

@@ -4,13 +4,16 @@ import hashlib
 import numbers
 import pickle
 import random
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
+Env = gym.Env[Any, Any]
+
+_SEQUENCE = 30  # resets, which are too many to be alike by chance
 _TRIES = 6  # tasks or seeds that must all start alike
 _DEPTH, _ITEMS = 3, 100  # of the attributes that are compared
 
@@ -21,6 +24,11 @@ NOT_FIXED = (
 _IDS_IGNORED = (
     "Every id in task_ids gives the same task, so an evaluation would play one task over and over. "
     'In reset, start the task that options["task_id"] names. Or remove task_ids, and tasks will be seeds.'
+)
+_SAME_SEQUENCE = (
+    "Every new instance goes through the same sequence of tasks, whatever the seed. Many run at once, so "
+    "an evaluation would play the first few tasks over and over. In reset, call super().reset(seed=seed) and "
+    "draw the task from self.np_random, not from a counter or a generator that __init__ seeds."
 )
 _ONE_TASK = (
     "Every seed seems to give the same task, so the held-out tasks are the training task. If they are "
@@ -62,7 +70,7 @@ class WatchedOptions(dict[str, Any]):
         return super().__iter__()
 
 
-def quick_findings(env: gym.Env[Any, Any], seeds_are_tasks: bool) -> list[Finding]:
+def quick_findings(env: Env, seeds_are_tasks: bool, make_another: Callable[[], Env]) -> list[Finding]:
     """What a few resets show. A reset of the wrong shape raises."""
     ids = env.get_wrapper_attr("task_ids")
     if not ids:
@@ -77,6 +85,8 @@ def quick_findings(env: gym.Env[Any, Any], seeds_are_tasks: bool) -> list[Findin
         again = start_of(env, {"task_id": ids[0]})
         findings += global_state_findings(before)
         if first.seen != again.seen:
+            if _new_instances_play_alike(make_another, ids):
+                return [*findings, Finding(_SAME_SEQUENCE, spoils_scores=True)]
             return [*findings, Finding(NOT_FIXED.format(what="first observations"))]
         steady = [name for name, value in first.hidden.items() if again.hidden.get(name) == value]
 
@@ -101,7 +111,19 @@ def quick_findings(env: gym.Env[Any, Any], seeds_are_tasks: bool) -> list[Findin
     return findings
 
 
-def start_of(env: gym.Env[Any, Any], options: dict[str, Any], seed: int = 0) -> Start:
+def _new_instances_play_alike(make: Callable[[], Env], ids: Sequence[str]) -> bool:
+    """Whether two new instances go through one sequence of tasks, whatever they are asked for."""
+    starts = set()
+    with closing(make()) as first, closing(make()) as second:
+        for seed in range(_SEQUENCE):
+            seen = start_of(first, {"task_id": ids[0]}, seed).seen
+            if start_of(second, {"task_id": ids[-1]}, _SEQUENCE + seed).seen != seen:
+                return False
+            starts.add(seen)
+    return len(starts) > 1
+
+
+def start_of(env: Env, options: dict[str, Any], seed: int = 0) -> Start:
     observation, _ = env.reset(seed=seed, options=options)
     attributes = {name: value for name, value in vars(env.unwrapped).items() if "np_random" not in name}
     return Start(digest(observation), {name: _describe(value) for name, value in attributes.items()})
