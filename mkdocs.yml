@@ -101,6 +101,7 @@ nav:
           - GROW: methods/grow.md
           - StepOPSD: methods/stepopsd.md
           - OPPO: methods/oppo.md
+          - SDPO and distillation: methods/sdpo.md
           - AVATAR: methods/avatar.md
           - The GRPO family: methods/baselines.md
           - PPO, HGPO and G2PO: methods/step-baselines.md

@@ -30,6 +30,7 @@ SHARED = {
 }
 SCRATCH = {"model": "scratch", "rollout": {"tasks": 2, "max_steps": 4}}
 CASES = {name: (name, {}) for name in ALGORITHMS} | {
+    "distill": ("distill", {"algorithm": {"teacher": "nano", "shuffle_prompts": True}}),
     "kl": ("grpo", {"learner": {"kl": 0.05, "minibatches": 2}, "lora": {"rank": 4}}),
     "overlap": ("grow", {"rollout": {**SHARED["rollout"], "overlap": True}}),
     "search": ("sft", {**SCRATCH, "env": "agentgym/SearchQA-v0"}),

@@ -18,7 +18,7 @@ _MIN_COMPLEMENT = 1e-5  # float32 cannot tell a smaller 1 - p from 0
 
 @dataclass(frozen=True)
 class LossInputs:
-    """What a loss is given. Every tensor has shape [tokens]: the reply tokens of whole steps, end to end."""
+    """What a loss is given. In a shape, [tokens] is the reply tokens of whole steps, end to end."""
 
     logprobs: Tensor  # under the present weights, with a gradient
     entropy: Tensor  # of the distribution that each token came from, with a gradient
@@ -33,6 +33,9 @@ class LossInputs:
     reference_logprobs: Tensor | None = None  # under the starting model, if learner.kl is set
     extras: Mapping[str, Tensor] = field(default_factory=dict)  # from `Sample.extras`
     settings: LearnerSettings = field(default_factory=LearnerSettings)
+    # With `Run.teacher`, and of shape [tokens, top_k]: both models at the policy's likeliest ids.
+    top_logprobs: Tensor | None = None  # with a gradient
+    teacher_logprobs: Tensor | None = None  # meaningless for a sample with no `teacher_step`
 
 
 @dataclass(frozen=True)

@@ -85,10 +85,7 @@ class Oppo(PolicyGradient):
         self._oracle: Scorer | None = None
         self._fingerprint = ""
         if self.teacher:
-            config, ranks = run.config, run.scorer.policy.ranks
-            teacher = models.load_policy(self.teacher, config.hardware, ranks=ranks, vision=config.vision)
-            if teacher.tokenizer.get_vocab() != run.scorer.policy.tokenizer.get_vocab():
-                raise InputError(f"algorithm.teacher {self.teacher!r} must have the policy's tokenizer.")
+            teacher = run.frozen_model(self.teacher)
             self._oracle, self._fingerprint = run.scorer.for_model(teacher), models.fingerprint(teacher)
 
     def samples(self, groups: list[Group]) -> list[Sample]:

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
+from agentgym.errors import InputError
 from trainers.config.train_config import TrainConfig
 from trainers.data.records import Step, Task, Trajectory
+from trainers.learner.teacher import Teacher
+from trainers.modeling import models
 from trainers.modeling.encoding import Block, Encoder
-from trainers.modeling.policy import Weights
+from trainers.modeling.policy import Policy, Weights
 from trainers.modeling.scorer import Scorer
 from trainers.rollout.environments import env_attribute
 from wrappers import Chat
@@ -33,6 +36,9 @@ class Run:
     metrics: dict[str, float] = field(default_factory=dict)  # logged with this update's
     traces: dict[int, dict[str, Tensor]] = field(default_factory=dict)  # older way to read `Step.traces`
     source: str = ""  # where the starting model is, if not at `config.model`
+    teacher: Teacher | None = (
+        None  # set it in `start`, and the learner gives its log-probabilities to the loss
+    )
 
     def trace(self, step: Step, **values: Tensor) -> None:
         """Add tensors of shape [tokens] to `step.traces`, for the report to show beside the advantage."""
@@ -46,6 +52,14 @@ class Run:
         """What the environment's `method`, "reference" or "hint", returns for a task."""
         self.env.reset(seed=task.seed, options={"task_id": task.task_id})
         return str(env_attribute(self.env, method, self.config.algorithm.name)())
+
+    def frozen_model(self, name: str) -> Policy:
+        """Load the model that `algorithm.teacher` names. One with another tokenizer is refused."""
+        config, policy = self.config, self.scorer.policy
+        model = models.load_policy(name, config.hardware, ranks=policy.ranks, vision=config.vision)
+        if model.tokenizer.get_vocab() != policy.tokenizer.get_vocab():
+            raise InputError(f"algorithm.teacher {name!r} must have the policy's tokenizer.")
+        return model
 
     def before_reply(self, step: Step, kind: Block, text: str) -> Step:
         """A copy of the step with a block just before its reply."""

@@ -11,6 +11,7 @@ import torch
 from agentgym.errors import InputError
 from trainers.algorithms.base import assign_credit, create_algorithm
 from trainers.algorithms.run import Run
+from trainers.algorithms.teaching import Distillation
 from trainers.config.algorithm_settings import AlgorithmSettings, algorithm_class
 from trainers.config.presets import load_settings
 from trainers.config.settings import merge
@@ -48,7 +49,12 @@ def credit(
     A method with a learnt baseline first fits it, in one update for each of `critic_batches()`.
     """
     algorithm = create_algorithm(settings)
-    updates = () if algorithm.needs_groups else critic_batches()
+    if isinstance(algorithm, Distillation) and algorithm.top_k:
+        raise InputError(
+            "Its loss is a divergence, which gives a step no advantage. "
+            "With algorithm.top_k = 0 it has one: log teacher - log policy."
+        )
+    updates = () if algorithm.needs_groups or isinstance(algorithm, Distillation) else critic_batches()
     run = replace(run, config=replace(run.config, updates=len(updates) + 1), metrics={}, traces={})
     algorithm.start(run)
     for other_groups in updates:

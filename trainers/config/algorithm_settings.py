@@ -36,6 +36,8 @@ ALGORITHMS = {
     "hgpo": Entry("trainers.algorithms.hgpo:Hgpo", "steps compared among those with the same recent states"),
     "g2po": Entry("trainers.algorithms.g2po:G2po", "GRPO plus values from the graph of a group's states"),
     "ppo": Entry("trainers.algorithms.ppo:Ppo", "advantages by turn, from a learnt critic"),
+    "sdpo": Entry("trainers.algorithms.sdpo:Sdpo", "distillation from itself, shown a solution or feedback"),
+    "distill": Entry("trainers.algorithms.distill:Distill", "on-policy distillation from a frozen teacher"),
     "sft": Entry("trainers.algorithms.sft:Sft", "imitation of the expert or of recorded episodes"),
 }
 

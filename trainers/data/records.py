@@ -64,6 +64,7 @@ class Step:
     reward: float = 0.0
     penalty: float = 0.0  # what was taken from `reward` because the action was wasted
     valid: bool = True
+    feedback: str = field(default="", kw_only=True)  # the environment's `info["feedback"]` on this reply
     # The algorithm's credit: a number or [tokens], and None for a step that is not trained on.
     advantage: "float | Tensor | None" = field(default=None, kw_only=True, compare=False, repr=False)
     traces: "dict[str, Tensor]" = field(default_factory=dict, kw_only=True, compare=False, repr=False)

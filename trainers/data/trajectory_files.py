@@ -93,6 +93,8 @@ def to_plain(trajectory: Trajectory) -> dict[str, Any]:
         kept = len(before) if step.context[: len(before)] == before else 0
         media = [seen.setdefault(record, len(seen)) for record in step.media]
         values = {name: value for name, value in vars(step).items() if name not in ("advantage", "traces")}
+        if not step.feedback:  # most environments give none
+            del values["feedback"]
         steps.append({**values, "media": media, "context_kept": kept, "context": step.context[kept:]})
         before = step.context + step.ids
     values = {key: value for key, value in vars(trajectory).items() if key != "task"}

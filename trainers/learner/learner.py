@@ -19,6 +19,7 @@ from trainers.config.settings import LearnerSettings
 from trainers.distributed.sharding import checkpoint_layers
 from trainers.learner import gradient_halves
 from trainers.learner.optimizer import Optimizer
+from trainers.learner.teacher import Teacher
 from trainers.losses import Loss, LossInputs, clipped_objective, find_loss, kl_estimate, regularised
 from trainers.modeling.packing import Batch, PackedSequence, Sample, minibatches, pack
 from trainers.modeling.policy import Policy
@@ -62,6 +63,7 @@ class Learner:
     # the old ones, and need no importance weights.
     exact_sampler: bool = False
     loss: Loss | None = None  # replaces the one that `settings` names
+    teacher: Teacher | None = None  # reads each sample's `teacher_step`, for the loss
 
     def __post_init__(self) -> None:
         self._loss = self.loss or find_loss(self.settings.loss)
@@ -122,9 +124,10 @@ class Learner:
         return {**self._metrics(sums, norms), **checks}
 
     def _has_a_gradient(self, sample: Sample) -> bool:
-        """Only the built-in losses are known to give none where the advantage is 0."""
+        """Only the built-in losses, alone or with a teacher, are known to give none at an advantage of 0."""
         settings, advantage = self.settings, sample.advantage
-        if self._is_custom_loss or settings.kl or settings.entropy_bonus:
+        unknown_loss = settings.loss not in LOSSES if self.teacher else self._is_custom_loss
+        if unknown_loss or sample.teacher_step or settings.kl or settings.entropy_bonus:
             return True
         nonzero = advantage.any() if isinstance(advantage, Tensor) else advantage != 0
         return bool(nonzero or (settings.unlikelihood and sample.step.wasted))
@@ -148,7 +151,16 @@ class Learner:
     def _loss_of(self, micro: _MicroBatch, sums: dict[str, Any]) -> Tensor:
         """The micro-batch's weighted loss, as a scalar. Its metrics are added to `sums`."""
         reference_logprobs = self._reference_logprobs(micro) if self.settings.kl else None
-        logprobs, entropy = self.policy.logprobs(micro.batch, self.temperature)
+        batch, teacher, top_logprobs, teacher_logprobs = micro.batch, self.teacher, None, None
+        if teacher and teacher.top_k:
+            logprobs, entropy, top_logprobs, ids = self.policy.top_logprobs(
+                batch, self.temperature, teacher.top_k
+            )
+            teacher_logprobs = teacher.logprobs(
+                batch, ids, self.temperature, self.settings.micro_batch_tokens
+            )
+        else:
+            logprobs, entropy = self.policy.logprobs(batch, self.temperature)
         if not micro.knows_old:
             micro.old_logprobs, micro.knows_old = logprobs.detach(), True
         if not micro.batch.samples:  # a filler, which only keeps this rank in step with the others
@@ -172,6 +184,8 @@ class Learner:
             reference_logprobs=reference_logprobs,
             extras=micro.extras,
             settings=self.settings,
+            top_logprobs=top_logprobs,
+            teacher_logprobs=teacher_logprobs,
         )
         outputs = regularised(self._loss, inputs)
         loss = (outputs.per_token * micro.weights).sum()

@@ -22,6 +22,25 @@ def restrict(logits: Tensor, allowed: Sequence[Tokens | None], banned: Tensor | 
     return logits.masked_fill(~keep, -torch.inf)
 
 
+def tempered(
+    logits: Tensor, allowed: Sequence[Tokens | None], temperature: float, banned: Tensor | None = None
+) -> Tensor:
+    """The logits, [rows, vocab], of the distribution that tokens are sampled from."""
+    logits = restrict(logits, allowed, banned)
+    return logits if temperature == 1 else logits / temperature
+
+
+def likeliest(logits: Tensor, count: int) -> Tensor:
+    """The ids, [..., count], of the largest `logits`, [..., vocab]. All of them if there are no more."""
+    return logits.detach().topk(min(count, logits.shape[-1])).indices
+
+
+def logprobs_at(logits: Tensor, ids: Tensor) -> Tensor:
+    """From `logits`, [..., vocab], the log-probabilities of `ids`, [..., K], in float32 at least."""
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    return logits.gather(-1, ids) - logits.logsumexp(-1, keepdim=True)
+
+
 def chosen_logprobs(
     logits: Tensor,
     targets: Tensor,
@@ -30,8 +49,7 @@ def chosen_logprobs(
     banned: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """From `logits`, [rows, vocab], the log-probabilities of `targets` and the entropies, all [rows]."""
-    logits = restrict(logits, allowed, banned)
-    return _ChosenLogprobs.apply(logits if temperature == 1 else logits / temperature, targets)
+    return _ChosenLogprobs.apply(tempered(logits, allowed, temperature, banned), targets)
 
 
 class _ChosenLogprobs(torch.autograd.Function):

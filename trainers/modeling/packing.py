@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
@@ -31,6 +31,7 @@ class Sample:
     replayed: bool = False  # sampled by earlier weights, so its ratio is to its stored log-probabilities
     extras: Mapping[str, PerToken] = field(default_factory=dict)  # for a loss, as `LossInputs.extras`
     task: Task | None = None  # whose rollout the step is in
+    teacher_step: Step | None = None  # the same reply in the context that `Run.teacher` is to read it in
 
 
 @dataclass
@@ -106,16 +107,43 @@ def micro_batches(
 
     With `as_trees`, a batch runs each shared prefix once. Otherwise its rows are padded to one length.
     """
+    by_rank = _split(rows, token_budget, as_trees, ranks.size)
+    examples = _media_examples(list(chain(*chain(*by_rank)))) if ranks.size > 1 else {}
+    return _in_step(by_rank[ranks.rank], max(map(len, by_rank)), examples, device, as_trees)
+
+
+def batches_beside(
+    batch: Batch, rows: Sequence[PackedSequence], token_budget: int, as_trees: bool, ranks: Ranks
+) -> list[Batch]:
+    """`micro_batches` of rows that this rank alone has, for a second model to run beside `batch`."""
+    (parts,), device = _split(rows, token_budget, as_trees, 1), batch.targets.device
+    if not ranks.sharded:
+        return _in_step(parts, len(parts), {}, device, as_trees)
+    examples = _media_examples(list(map(PackedSequence, batch.sequences)))  # it has every rank's modalities
+    return _in_step(parts, max(ranks.gather(len(parts))), examples, device, as_trees)
+
+
+def _split(
+    rows: Sequence[PackedSequence], token_budget: int, as_trees: bool, shares: int
+) -> list[list[list[PackedSequence]]]:
+    """For each share, the rows of each of its batches."""
     rows = sorted(rows, key=lambda row: row.tokens if as_trees else -len(row.tokens))
     split = _sharing_prefixes if as_trees else _of_like_length
     if not as_trees and any(marks(row.tokens) for row in rows):
         token_budget = 0  # processors differ in how they batch rows, so each goes alone
-    by_rank = [list(split(share, token_budget)) for share in _even_shares(rows, ranks.size)]
-    # Sharded passes are collective, so every rank must make as many as the busiest.
-    fillers = [[PackedSequence((0, 0))]] * (max(map(len, by_rank)) - len(by_rank[ranks.rank]))
-    examples = _media_examples(rows) if ranks.size > 1 else {}
-    parts = by_rank[ranks.rank] + fillers
-    return [_batch(_with_every_modality(part, examples), device, as_trees) for part in parts]
+    return [list(split(share, token_budget)) for share in _even_shares(rows, shares)]
+
+
+def _in_step(
+    parts: list[list[PackedSequence]],
+    count: int,
+    examples: dict[str, Tokens],
+    device: torch.device,
+    as_trees: bool,
+) -> list[Batch]:
+    """`count` batches. Sharded passes are collective, so every rank must make as many as the busiest."""
+    fillers = [[PackedSequence((0, 0))]] * (count - len(parts))
+    return [_batch(_with_every_modality(part, examples), device, as_trees) for part in parts + fillers]
 
 
 def _new_tokens(rows: list[PackedSequence]) -> list[int]:

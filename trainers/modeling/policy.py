@@ -17,12 +17,13 @@ from trainers.distributed import sharding
 from trainers.distributed.ranks import ALONE, Ranks
 from trainers.modeling.attention import ATTENTION, own_attention, shows_its_windows
 from trainers.modeling.encoding import Encoder
-from trainers.modeling.logits import chosen_logprobs
+from trainers.modeling.logits import chosen_logprobs, likeliest, logprobs_at, tempered
 from trainers.modeling.model_inputs import ModelInputs
 from trainers.modeling.multimodal.vision import TRIAL_SIZE, Vision, noise
 from trainers.modeling.packing import Batch, PackedSequence, micro_batches
 
 Weights = dict[str, Tensor]
+ReadLogits = Callable[[Tensor, slice], tuple[Tensor, ...]]
 
 _LOGITS_PER_CHUNK = 2**25
 
@@ -116,8 +117,30 @@ class Policy:
 
     def logprobs(self, batch: Batch, temperature: float) -> tuple[Tensor, Tensor]:
         """The log-probabilities of a batch's sampled tokens and the entropies there, both [tokens]."""
+
+        def read(logits: Tensor, part: slice) -> tuple[Tensor, ...]:
+            return chosen_logprobs(logits, batch.targets[part], batch.allowed[part], temperature, self.banned)
+
+        logprobs, entropy = self.read_logits(batch, read)
+        return logprobs, entropy
+
+    def top_logprobs(self, batch: Batch, temperature: float, count: int) -> tuple[Tensor, ...]:
+        """`logprobs`, then the log-probabilities and ids of the likeliest tokens, both [tokens, count]."""
+
+        def read(logits: Tensor, part: slice) -> tuple[Tensor, ...]:
+            logits = tempered(logits, batch.allowed[part], temperature, self.banned)
+            ids = likeliest(logits, count)
+            return *chosen_logprobs(logits, batch.targets[part], (), 1.0), logprobs_at(logits, ids), ids
+
+        return self.read_logits(batch, read)
+
+    def read_logits(self, batch: Batch, read: ReadLogits) -> tuple[Tensor, ...]:
+        """Apply `read` to the logits that predict the sampled tokens, chunk by chunk, and join its results.
+
+        `read` takes a chunk's logits, [rows, vocab], and its slice of the batch's tokens.
+        """
         with self.running_batches():
-            return self._root(lambda: self._logprobs(batch, temperature))
+            return self._root(lambda: self._read_logits(batch, read))
 
     def read_states(self, batch: Batch, head: Callable[[Tensor], Tensor]) -> Tensor:
         """Apply `head` to the last hidden states, [tokens, hidden], that predict the sampled tokens."""
@@ -143,16 +166,14 @@ class Policy:
         tolerance = 1e-4 if self.dtype == torch.float32 else 5e-2
         return bool((found - expected).norm() <= tolerance * expected.norm())
 
-    def _logprobs(self, batch: Batch, temperature: float) -> tuple[Tensor, Tensor]:
-        def score(states: Tensor, part: slice) -> tuple[Tensor, Tensor]:
-            logits = self._logits(states)
-            return chosen_logprobs(logits, batch.targets[part], batch.allowed[part], temperature, self.banned)
+    def _read_logits(self, batch: Batch, read: ReadLogits) -> tuple[Tensor, ...]:
+        def score(states: Tensor, part: slice) -> tuple[Tensor, ...]:
+            return read(self._logits(states), part)
 
         inputs = self._inputs_of(batch)
         # Here each chunk would rerun the model, and sharded ranks must all run it equally often.
         if self.ranks.sharded and not self._head_is_last:
-            logits = self.logits_at(batch.positions, **inputs)
-            return chosen_logprobs(logits, batch.targets, batch.allowed, temperature, self.banned)
+            return read(self.logits_at(batch.positions, **inputs), slice(None))
         hidden = self._states_at(batch.positions, **inputs)
         size = max(1, _LOGITS_PER_CHUNK // self._head.weight.shape[0])
         if len(hidden) <= size:
@@ -162,8 +183,7 @@ class Policy:
             checkpoint(score, states, slice(index * size, (index + 1) * size), use_reentrant=False)
             for index, states in enumerate(hidden.split(size))
         ]
-        logprobs, entropies = zip(*scored, strict=True)
-        return torch.cat(logprobs), torch.cat(entropies)
+        return tuple(map(torch.cat, zip(*scored, strict=True)))
 
     def _inputs_of(self, batch: Batch) -> dict[str, Any]:
         return (self.inputs.as_tree if self.takes_layouts else self.inputs.as_rows)(batch.sequences)

@@ -13,7 +13,7 @@ from trainers.distributed.sharding import placed_like
 from trainers.modeling.packing import Batch, Sample, pack
 from trainers.modeling.policy import Policy, Weights
 
-_NO_GRAD_BUDGET_SCALE = 2  # a pass with no gradient keeps no activations, so it can take more tokens
+NO_GRAD_BUDGET_SCALE = 2  # a pass with no gradient keeps no activations, so it can take more tokens
 
 
 @dataclass(eq=False)
@@ -62,7 +62,7 @@ class Scorer:
         def score(batch: Batch) -> Tensor:
             return self.policy.logprobs(batch, self.temperature)[0]
 
-        budget = _NO_GRAD_BUDGET_SCALE * self.token_budget
+        budget = NO_GRAD_BUDGET_SCALE * self.token_budget
         self._exchange(weights or {})
         try:
             return score_steps(self.policy, steps, score, budget, self.poll)

@@ -23,8 +23,8 @@ from wrappers import Chat
 
 # StepOPSD's lambda would otherwise be 0, and the method GRPO, for the last two thirds of a run.
 _FOR_ANOTHER_METHODS_RUN: dict[str, dict[str, Any]] = {"stepopsd": {"decay_share": 0.0}}
-# PPO's credit needs its critic, and GSPO's is GRPO's.
-_NOT_RECOMPUTED = ("sft", "ppo", "gspo")
+# PPO's credit needs its critic, GSPO's is GRPO's, and distillation has a loss in place of credit.
+_NOT_RECOMPUTED = ("sft", "ppo", "gspo", "sdpo", "distill")
 # Hints change only which tasks are played, and could load a model or call a server.
 _ALWAYS: dict[str, dict[str, Any]] = {"avatar": {"hints": "none", "hint_url": ""}}
 

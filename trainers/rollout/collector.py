@@ -323,6 +323,7 @@ def _take_step(episode: Episode, step: Step, encoder: Encoder | None) -> None:
     episode.state_key = str(info.get("state_key", ""))
     step.reward, step.valid, step.action = float(reward), bool(info.get("valid", True)), info["action"]
     step.penalty = info.get("penalty", 0.0)
+    step.feedback = feedback if isinstance(feedback := info.get("feedback"), str) else ""
     if encoder:
         spans = info["spans"].items()
         step.spans = {name: encoder.token_span(step.ids, span) for name, span in spans if span}

@@ -87,6 +87,8 @@ class Advisor:
         flat = all(row["flat_groups"] == 1 and row["success_rate"] < 1 for row in recent)
         if not self.needs_groups:  # it can learn from one rollout of a task, if any succeeds
             flat = flat and not any(row["success_rate"] for row in recent)
+        if any(row.get("teacher_steps") for row in recent):  # distillation learns without a reward
+            return None
         # A cold start would mend neither of these, and they have their own advice.
         if not (recent and flat) or self._is_ruined or self._cut_share > _CUT_SHARE:
             return None

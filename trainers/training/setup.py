@@ -61,6 +61,7 @@ class TrainingRun:
         scorer = Scorer(self.policy, temperature, config.learner.micro_batch_tokens, exact)
         self.context = Run(config, self.env, encoder, scorer, say, source=self.source)  # the algorithm's view
         algorithm.start(self.context)
+        self.learner.teacher = self.context.teacher
         self.overlap = stack.enter_context(closing(Overlap(self.rollouts, self.context)))
         self.rewards = RewardMixer(config.active_rewards, config.hardware, self.env, encoder, ranks, say)
         stack.enter_context(closing(self.rewards))

@@ -30,7 +30,7 @@ from trainers.storage.run_folder import RunFolder
 SEARCH, MATH, ALFWORLD = "agentgym/SearchQA-v0", "agentgym/Math-v0", "agentgym/ALFWorld-v0"
 ENVS, HISTORIES = (HOUSEHOLD, SEARCH, MATH, ALFWORLD), ("full", 1, "none")
 # These put no block in a prompt, so they meet each environment and each history, but not each pair.
-BASELINES = ("grpo", "drgrpo", "dapo", "rloo", "gigpo", "gspo", "hgpo", "g2po", "ppo")
+BASELINES = ("grpo", "drgrpo", "dapo", "rloo", "gigpo", "gspo", "hgpo", "g2po", "ppo", "distill")
 CASES = [
     *product([name for name in ALGORITHMS if name not in BASELINES], ENVS, HISTORIES),
     *((name, env, history) for name in BASELINES for env, history in zip(ENVS, cycle(HISTORIES))),
@@ -39,6 +39,8 @@ OPTIONS = {
     "stepopsd": {"teacher_every": 2, "decay_share": 1.0},
     "avatar": {"hint_visits": 1, "hint_accuracy": 1.0, "hint_kl": 9.0, "retry_share": 0.5},
     "sft": {"blocks": 1.0},
+    "sdpo": {"teacher_rate": 0.3, "feedback": "observation"},
+    "distill": {"teacher": "nano"},
 }
 
 
@@ -94,7 +96,8 @@ def test_it_trains_and_resumes_exactly(
     rows = rows_without_times(tmp_path / "whole")
     assert rows == rows_without_times(tmp_path / "parts")
     assert any(row["grad_norm"] > 0 for row in rows)
-    own_work = {"stepopsd": "teacher_steps", "oppo": "teacher_steps", "avatar": "hinted_groups"}
+    own_work = dict.fromkeys(("stepopsd", "oppo", "sdpo", "distill"), "teacher_steps")
+    own_work["avatar"] = "hinted_groups"
     assert algorithm not in own_work or any(row[own_work[algorithm]] for row in rows)
 
 

@@ -10,6 +10,9 @@ from trainers import train
 from trainers.algorithms import ALGORITHMS
 from trainers.learner.learner import Learner
 
+# Distillation follows a teacher, not advantages: see test_distillation.py.
+FROM_ADVANTAGES = [name for name in ALGORITHMS if name not in ("sdpo", "distill")]
+
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
@@ -32,7 +35,7 @@ def success_before_and_after(algorithm, model, out, **learner):
     return result.before["success_rate"], result.after["success_rate"]
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", FROM_ADVANTAGES)
 def test_reward_rises(algorithm, model, tmp_path):
     before, after = success_before_and_after(algorithm, model, tmp_path)
     assert before < 0.65 and after > 0.85
@@ -40,7 +43,7 @@ def test_reward_rises(algorithm, model, tmp_path):
     assert algorithm == "sft" or fmean(rewards[-2:]) > fmean(rewards[:2]) + 0.1
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", FROM_ADVANTAGES)
 def test_reward_falls_with_the_sign_flipped(algorithm, model, tmp_path, monkeypatch):
     def update(self, samples, *args, real=Learner.update):
         return real(self, [replace(each, advantage=-each.advantage) for each in samples], *args)

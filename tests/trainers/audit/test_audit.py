@@ -85,7 +85,8 @@ def test_every_method_is_audited_and_the_file_is_drawn(tmp_path):
     out, model = tmp_path / "audit.json", coin_tosser(tmp_path / "model", bias=0.1)
     audit(model, out=out, tasks=32, critic_updates=12, learner={"lr": 3e-3})
     result = json.loads(out.read_text())
-    assert list(result["methods"]) == [name for name in ALGORITHMS if name != "sft"]
+    assert list(result["methods"]) == [name for name in ALGORITHMS if name not in ("sft", "sdpo", "distill")]
+    assert set(result["skipped"]) == {"sdpo", "distill"} and "top_k = 0" in result["skipped"]["sdpo"]
     for name, method in result["methods"].items():
         low, high = method["ci95"]
         assert 0 < low < method["correlation"] < high, name
@@ -101,7 +102,8 @@ def test_every_method_is_audited_and_the_file_is_drawn(tmp_path):
 
 def test_a_method_that_the_environment_cannot_serve_is_named(model):
     result = audit(model, "ladder_envs:Stateless", tasks=4, branches=2, critic_updates=0)
-    assert set(result["skipped"]) == {"gigpo", "hgpo", "g2po"} and "grow" in result["methods"]
+    assert set(result["skipped"]) == {"gigpo", "hgpo", "g2po", "sdpo", "distill"}
+    assert "grow" in result["methods"]
     with pytest.raises(InputError, match=r"hgpo cannot be audited.*state_key"):
         audit(model, "ladder_envs:Stateless", tasks=4, branches=2, methods=("hgpo",))
 

@@ -190,7 +190,9 @@ def thinking(monkeypatch):
 
 @pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name != "sft"])
 def test_every_algorithm_learns_from_the_mix(algorithm, tiny, tmp_path, thinking):
-    train(small_run(algorithm, tiny, rewards=ALL_PARTS, rollout={"invalid_penalty": 0}), tmp_path, quiet=True)
+    options = {"sdpo": {"grpo_share": 0.5}, "distill": {"grpo_share": 0.5, "teacher": tiny}}
+    settings = {"algorithm": options, "rewards": ALL_PARTS, "rollout": {"invalid_penalty": 0}}
+    train(small_run(algorithm, tiny, **settings), tmp_path, quiet=True)
     rows = metrics_of(tmp_path)
     files = sorted((tmp_path / "trajectories").iterdir())
     played = [[each for group in read_groups(file) for each in group.trajectories] for file in files]
