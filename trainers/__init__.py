@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from agentgym.common.clashes import claim
+from agentgym.common.clashes import claim, refuse_missing
 from agentgym.errors import require  # importing agentgym also lets old module paths be found
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ __all__ = list(_HOMES)
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
+        refuse_missing("trainers", name)
         raise AttributeError(f"module 'trainers' has no attribute {name!r}")
     if _HOMES[name] in ("audit.auditing", "config.resolving", "sweeps.sweeping", "training.launching"):
         require("torch", "train")

@@ -1,5 +1,8 @@
 """Gymnasium wrappers for language agents: chat prompts, penalties, recording and an adapter."""
 
+from typing import TYPE_CHECKING
+
+from agentgym.common.clashes import claim, refuse_missing
 from wrappers.adapter import TextAdapter
 from wrappers.blank import BlankImages
 from wrappers.chat import Chat
@@ -29,3 +32,11 @@ __all__ = [
     "load_template",
     "read_episodes",
 ]
+
+claim("wrappers")
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> None:
+        refuse_missing("wrappers", name)
+        raise AttributeError(f"module 'wrappers' has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """What happens when a project has its own `wrappers` or `trainers`, which are also names of ours.
 
-A process has one module of each name. It gets ours, and project code that wants its own is refused in a line.
+A process has one module of each name. Once it has ours, project code that wants its own is refused in a line.
+If it has the project's, a script that wants ours ends in a line that says how to get it.
 """
 
 import ast
@@ -22,6 +23,11 @@ _ROOT = Path(__file__).parents[2]
 _OURS = tuple(f"{_ROOT / name}{os.sep}" for name in ("agentgym", *_NEEDS))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
+_NOT_FOUND = re.compile(
+    r"(?:cannot import name '(?P<before>\w+)' from|No module named|module) '(?P<package>\w+)"
+    r"(?:(?:\.|' has no attribute ')(?P<after>\w+))?"
+)
+
 _hidden: dict[str, Path] = {}  # the project's modules that ours take the place of
 _claimed_with: list[str] = []  # sys.path, as it then was
 
@@ -34,8 +40,7 @@ class NameClash(InputError, ImportError):
             f"Name clash: {theirs} has the name of agentgym's package `{name}`, and {user} needs yours. "
             f"Rename yours to my_{theirs.name}, and refer to it as my_{name}."
         )
-        if sys.excepthook is sys.__excepthook__:
-            sys.excepthook = _without_traceback
+        _explain_on_exit()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return InputError, self.args
@@ -51,8 +56,12 @@ class ClashFinder(MetaPathFinder, Loader):
             return ModuleSpec(name, self)
         if name in _hidden:
             return PathFinder.find_spec(name, [str(_ROOT)])
+        if name in _NEEDS and _own_module(name, sys.path):
+            _explain_on_exit()
         if _hidden and (found := PathFinder.find_spec(name, path)):
             _check_file(found.origin)
+        elif name.count(".") == 1:
+            refuse_missing(*name.split("."))
         return None
 
     def exec_module(self, module: ModuleType) -> None:
@@ -63,10 +72,10 @@ class ClashFinder(MetaPathFinder, Loader):
 
 def claim(package: str) -> None:
     """Make `package`, and what it imports, ours. Raises `NameClash` if the project is using its own."""
-    _hidden.clear()
     _claimed_with[:] = sys.path
     try:
         for name in _NEEDS[package]:
+            _hidden.pop(name, None)
             loaded = sys.modules.get(name)
             if loaded and (theirs := _own_module(name, _folders_of(loaded))):
                 raise NameClash(name, theirs)
@@ -93,11 +102,45 @@ def refuse_if_hidden(path: str) -> None:
         raise NameClash(name, _hidden[name], path)
 
 
+def refuse_missing(package: str, name: str) -> None:
+    """Raise `NameClash` if only the project's hidden module has this name. A notebook has no file to read."""
+    theirs = None if name.startswith("_") else _hidden.get(package)
+    if theirs and _may_have(theirs, name) and not PathFinder.find_spec(name, [str(_ROOT / package)]):
+        raise NameClash(package, theirs, f"{package}.{name}")
+
+
+def in_project(file: str) -> bool:
+    """Whether this is a source file of the user's, and not of ours or of an installed package."""
+    return (
+        file.endswith(".py") and not file.startswith((*_OURS, _STANDARD_LIBRARY)) and "-packages" not in file
+    )
+
+
+def _explain_on_exit() -> None:
+    if sys.excepthook is sys.__excepthook__:
+        sys.excepthook = _without_traceback
+
+
 def _without_traceback(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
     """A clash ends a script in one line, as it does a command. Its traceback would only show imports."""
-    if not isinstance(error, NameClash):
+    if not (message := str(error) if isinstance(error, NameClash) else _ours_was_meant(error)):
         return sys.__excepthook__(kind, error, traceback)
-    print(f"Error: {error}", file=sys.stderr)
+    print(f"Error: {message}", file=sys.stderr)
+
+
+def _ours_was_meant(error: BaseException) -> str:
+    """The advice, if the project's module was asked for a name that only our package has."""
+    found = _NOT_FOUND.match(str(error)) if isinstance(error, ImportError | AttributeError) else None
+    if not (found and found["package"] in _NEEDS):
+        return ""
+    package, name = found["package"], found["before"] or found["after"]
+    theirs = _own_module(package, _folders_of(sys.modules[package])) if package in sys.modules else None
+    if not (theirs and name and _may_have(_ROOT / package, name)):
+        return ""
+    return (
+        f"Name clash: {theirs} hides agentgym's package `{package}`, which has {name}. Import ours as "
+        f"agentgym.{package}. If this program needs yours too, rename yours to my_{theirs.name}."
+    )
 
 
 def _folders_of(module: ModuleType) -> list[str]:
@@ -106,19 +149,20 @@ def _folders_of(module: ModuleType) -> list[str]:
 
 
 def _own_module(name: str, folders: Sequence[str]) -> Path | None:
-    """The first file or folder of that name that is not in an installation or a checkout of ours."""
+    """The first module or folder of modules with that name, outside any installation or checkout of ours."""
     for folder in map(Path, map(os.path.abspath, folders)):
-        for place in (folder / name, folder / f"{name}.py"):
-            if os.path.exists(place) and not os.path.isfile(folder / "agentgym" / "__init__.py"):
-                return place
+        if os.path.isfile(folder / "agentgym" / "__init__.py"):
+            continue
+        if os.path.isdir(folder / name) and any((folder / name).rglob("*.py")):
+            return folder / name
+        if os.path.isfile(folder / f"{name}.py"):
+            return folder / f"{name}.py"
     return None
 
 
 def _check_file(file: object) -> None:
     """Raise `NameClash` if this is a file of the project's that imports from one of its hidden modules."""
-    if not (isinstance(file, str) and file.endswith(".py")):
-        return
-    if file.startswith((*_OURS, _STANDARD_LIBRARY)) or "-packages" in file:
+    if not (isinstance(file, str) and in_project(file)):
         return
     for name, *inside in _imports(Path(file)):
         if name in _hidden and (not inside or _may_have(_hidden[name], inside[0])):
