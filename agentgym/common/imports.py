@@ -38,11 +38,13 @@ def import_object(path: str) -> Any:
 
 
 def with_objects(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments with each object in place of its name, in a list too."""
+    """The arguments with each object in place of its name, in a list or a table too."""
 
     def restored(value: Any) -> Any:
         if type(value) in (list, tuple) and any(map(stands_for_object, value)):
             return type(value)(map(restored, value))
+        if type(value) is dict and any(map(stands_for_object, value.values())):
+            return with_objects(value)
         return import_object(value) if stands_for_object(value) else value
 
     return {key: restored(value) for key, value in arguments.items()}

@@ -9,7 +9,7 @@ from typing import Any
 from agentgym.common.files import atomic_folder
 from agentgym.common.objects import IN_MEMORY, Named
 from agentgym.errors import InputError, require
-from trainers.common.fingerprints import data_fingerprint
+from trainers.common.fingerprints import fingerprint
 from trainers.config import model_settings
 
 # Loading and saving set these, and the weights say the same.
@@ -49,7 +49,7 @@ class ModelObject:
 
 
 def named_model(model: Any, tokenizer: Any) -> Named:
-    """The model under its class's name, with a hash of its weights, configuration and tokenizer."""
+    """The model under its class's name and size, with a hash of its weights, configuration and tokenizer."""
     given = ModelObject(getattr(model, "_orig_mod", model), tokenizer)  # torch.compile wraps it
     _check(given)
     words = getattr(tokenizer, "tokenizer", tokenizer)
@@ -59,12 +59,8 @@ def named_model(model: Any, tokenizer: Any) -> Named:
         (sorted(words.get_vocab().items()), str(words.eos_token), tokenizer.chat_template),
         *given.model.state_dict().items(),
     ]
-    return Named(f"{IN_MEMORY}{type(given.base).__name__}@{data_fingerprint(described)}", given)
-
-
-def as_it_is_now(name: Any) -> Any:
-    """A model's name. That of an object is made again, as it may have been trained since it was named."""
-    return named_model(name.value.model, name.value.tokenizer) if isinstance(name, Named) else name
+    title = f"{type(given.base).__name__}[{given.base.num_parameters()}]"
+    return Named(f"{IN_MEMORY}{title}@{fingerprint(described)}", given)
 
 
 def write_once(name: str, folder: Path) -> None:

@@ -8,10 +8,10 @@ import tomli_w
 
 from agentgym.common.objects import Named, in_memory
 from agentgym.errors import InputError
-from trainers.common.fingerprints import without_state
 from trainers.config.algorithm_settings import algorithm_class
 from trainers.config.naming import named_algorithm, named_settings
 from trainers.config.presets import CONFIG_FORMAT, load_settings
+from trainers.config.same_code import without_hashes
 from trainers.config.settings import merge
 from trainers.config.stages import NO_STAGES, StagedConfig, layer_stages
 from trainers.config.train_config import TrainConfig, check, for_env, layer_tables, options_of
@@ -59,8 +59,8 @@ def layer(algorithm: str, config: str | Path | None, settings: dict[str, Any]) -
     options = from_file.get("algorithm", {})
     if not isinstance(options, dict):
         raise InputError(f'In {config}, algorithm must be a table: [algorithm] with name = "{options}".')
-    if without_state(str(name := options.get("name", algorithm))) != without_state(algorithm):
-        advice = " That was a class in a Python session. Give it again from Python, with the same code."
+    if without_hashes(name := options.get("name", algorithm)) != without_hashes(algorithm):
+        advice = " That was a class in a Python session. Give it again from Python."
         raise InputError(f"{config} is for {name}, not for {algorithm}.{advice * in_memory(name)}")
     if "stages" in from_file:
         return layer_stages(algorithm, from_file, settings)

@@ -6,6 +6,7 @@ from pathlib import Path
 from agentgym.errors import InputError
 from trainers.config.naming import named_settings
 from trainers.config.resolving import layer
+from trainers.config.same_code import without_hashes
 from trainers.config.settings import differing
 from trainers.config.train_config import TrainConfig
 
@@ -23,9 +24,10 @@ _FREE_ON_RESUME = (
 
 
 def changed_settings(old: TrainConfig, new: TrainConfig) -> list[str]:
-    """The settings that differ, of those that a resumed run must keep."""
+    """The settings that differ, of those that a resumed run must keep. `check_same_objects` reads hashes."""
     # Rows that a file spells out are the same as those rows given from Python.
-    return differing(named_settings(asdict(old)), named_settings(asdict(new)), _FREE_ON_RESUME)
+    before, after = (without_hashes(named_settings(asdict(config))) for config in (old, new))
+    return differing(before, after, _FREE_ON_RESUME)
 
 
 def check_same_run(config: TrainConfig, stored: Path) -> None:

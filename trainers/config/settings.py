@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import typing
-import warnings
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar
@@ -13,7 +12,6 @@ from tyro.conf import Suppress
 
 from agentgym.common.objects import Named
 from agentgym.errors import InputError, unknown
-from trainers.common.fingerprints import without_state
 
 Count = Annotated[int, Field(ge=1)]
 CountOrZero = Annotated[int, Field(ge=0)]
@@ -316,12 +314,6 @@ def differing(old: dict[str, Any], new: dict[str, Any], ignored: Container[str])
         if isinstance(before, dict) and isinstance(after, dict):
             for key in before | after:
                 yield from names(before.get(key), after.get(key), f"{name}.{key}" if name else key)
-        elif without_state(json.dumps(before)) == without_state(json.dumps(after)):
-            warnings.warn(
-                f"{name} has the same code as before, but a list, dict or object that it reads has changed. "
-                "If that changes what it does, start afresh.",
-                stacklevel=2,
-            )
         else:
             yield name
 

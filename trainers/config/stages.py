@@ -9,6 +9,7 @@ from typing import Any
 from agentgym.errors import InputError, unknown
 from trainers.config import model_settings
 from trainers.config.algorithm_settings import ALGORITHMS
+from trainers.config.same_code import without_hashes
 from trainers.config.settings import merge
 from trainers.config.train_config import TrainConfig, check, for_env, layer_tables, options_of
 
@@ -90,9 +91,11 @@ def _layer_stage(
     algorithm = merge(options_of(table), options_of(override)).get("name", default)
     if not isinstance(algorithm, str):
         raise InputError(f"algorithm.name must be text, not {algorithm!r}.")
-    if algorithm != default:
+    if without_hashes(algorithm) == without_hashes(default):
+        algorithm = default  # only this one carries a class from a Python session
+    else:
         shared, settings = _without_options(shared), _without_options(settings)
-    if options_of(table).get("name", algorithm) != algorithm:
+    if without_hashes(options_of(table).get("name", algorithm)) != without_hashes(algorithm):
         table = _without_options(table)
     env = merge(shared, table, settings, override).get("env")
     layers = (for_env(shared, env), for_env(table, env), settings, override)

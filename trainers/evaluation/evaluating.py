@@ -11,7 +11,8 @@ from typing import Any
 from agentgym.common.objects import names_only
 from agentgym.errors import EnvError, InputError
 from trainers.config.eval_config import EvalConfig, check_eval, resolve_eval, with_stored_limits
-from trainers.config.model_objects import as_it_is_now
+from trainers.config.naming import named_anew
+from trainers.config.same_code import Resume, source_hashes
 from trainers.data.records import Group, Task
 from trainers.evaluation.agent_loading import LoadedAgent, open_agent
 from trainers.evaluation.progress import Destination, Progress, kept_progress
@@ -43,7 +44,7 @@ def evaluate(
     on_round: OnRound = lambda done, total: None,
     *,
     out: str | Path | None = None,
-    resume: bool = False,
+    resume: Resume = False,
     overwrite: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -53,7 +54,8 @@ def evaluate(
         config: The settings, from `resolve_eval`.
         on_round: Called with the number of episodes that have ended and their total, as they are played.
         out: A JSON file for the result. Episodes are kept beside it as they end, so that it can be resumed.
-        resume: Keep the episodes that `out` has a score for, and play the rest.
+        resume: Keep the episodes that `out` has a score for, and play the rest. "anyway" does so even if
+            a function or a class that was given as an object has changed.
         overwrite: Replace `out` if it exists.
         **settings: In place of `config`, the settings as `resolve_eval` takes them.
 
@@ -64,9 +66,11 @@ def evaluate(
     if config is None:
         config = resolve_eval(**settings)
     elif settings or not isinstance(config, EvalConfig):
-        raise InputError("Give either what resolve_eval returned, or settings by name: evaluate(env=..., ...)")
+        raise InputError(
+            "Give either what resolve_eval returned, or settings by name: evaluate(env=..., ...)"
+        )
     else:
-        config = replace(config, model=as_it_is_now(config.model))
+        config = named_anew(config)
     check_eval(config)
     if resume and out is None:
         raise InputError("To resume an evaluation, give its file as `out`.")
@@ -152,6 +156,7 @@ def _setup(config: EvalConfig, env: Chat) -> dict[str, Any]:
         **names_only(asdict(config)),
         "max_steps": env.get_wrapper_attr("max_steps") if env.has_wrapper_attr("max_steps") else None,
         "data_hash": data_hash(env),
+        "source_hashes": source_hashes(asdict(config)),
         "retrieval": env.get_wrapper_attr("retrieval")() if env.has_wrapper_attr("retrieval") else None,
         "success_rule": env.metadata.get("success_rule"),
         "prompt": asdict(env.template),

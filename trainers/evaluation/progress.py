@@ -17,6 +17,7 @@ from agentgym.errors import InputError
 from trainers.common.out_files import check_writable
 from trainers.common.stored_files import Shape, appended_text, shape_fault
 from trainers.config.eval_config import EvalConfig, with_later_fields
+from trainers.config.same_code import Resume, check_resume, check_same_objects, warn_of_edits, without_hashes
 from trainers.config.settings import differing, merge
 from trainers.data.records import Task, Trajectory
 from trainers.evaluation.scores import episode_row
@@ -27,7 +28,7 @@ PROGRESS_FORMAT = 1
 _NOT_RESUMABLE = "is not an evaluation that can be resumed. Add --overwrite in place of --resume."
 # These change how fast the episodes are played, and not what they are.
 _FREE_ON_RESUME = (
-    *("hardware", "device", "vllm", "concurrency", "versions", "grading", "success_rule"),
+    *("hardware", "device", "vllm", "concurrency", "versions", "grading", "success_rule", "source_hashes"),
     *("env_args.timeout", "env_args.retries"),
     *("endpoint.key_variable", "endpoint.timeout", "endpoint.retries"),
 )
@@ -54,7 +55,7 @@ class Destination:
     """An evaluation's file, and what to do if it exists."""
 
     path: Path
-    resume: bool = False
+    resume: Resume = False
     overwrite: bool = False
 
     @property
@@ -63,9 +64,10 @@ class Destination:
 
     def check(self) -> None:
         """Raise now if the result could not be written at the end."""
+        check_resume(self.resume)
         if self.resume and self.overwrite:
             raise InputError("Give --resume or --overwrite, not both.")
-        may_exist, flags = self.resume or self.overwrite, "--resume or --overwrite"
+        may_exist, flags = bool(self.resume) or self.overwrite, "--resume or --overwrite"
         if self.progress.exists() and not may_exist:
             raise InputError(
                 f"{self.progress} holds an unfinished evaluation. Add {flags}, or choose another --out."
@@ -107,7 +109,7 @@ def kept_progress(out: Destination, setup: dict[str, Any]) -> Iterator[Progress]
     with locked(out.path.with_name(f".{out.path.name}.lock"), f"evaluating into {out.path}", remove=True):
         out.check()
         source = next((path for path in (out.progress, out.path) if path.exists()), None)
-        progress = _resumed(source, source == out.progress, setup) if source and out.resume else Progress()
+        progress = _resumed(source, out, setup) if source and out.resume else Progress()
         progress.path, finished = out.progress, False
         if progress.earlier_gradings - {setup["grading"]}:
             warnings.warn(
@@ -130,10 +132,10 @@ def kept_progress(out: Destination, setup: dict[str, Any]) -> Iterator[Progress]
                 out.progress.unlink(missing_ok=True)
 
 
-def _resumed(path: Path, unfinished: bool, setup: dict[str, Any]) -> Progress:
+def _resumed(path: Path, out: Destination, setup: dict[str, Any]) -> Progress:
     """The episodes that have a score, and the time spent. Those that ended in errors are played again."""
     try:
-        if unfinished:
+        if path == out.progress:
             parts = _whole_lines(appended_text(path))
             check_format(path, parts[0]["format"], PROGRESS_FORMAT)
         else:
@@ -151,10 +153,13 @@ def _resumed(path: Path, unfinished: bool, setup: dict[str, Any]) -> Progress:
         raise InputError(f"{path} {_NOT_RESUMABLE}") from error
     # Older files describe their retriever less fully. Its settings are still compared, in env_args.
     stored = merge({**asdict(EvalConfig(env="")), "retrieval": setup["retrieval"]}, stored)
-    if changed := differing({key: stored.get(key) for key in setup}, setup, _FREE_ON_RESUME):
+    stored = {key: stored.get(key) for key in setup}
+    if changed := differing(without_hashes(stored), without_hashes(setup), _FREE_ON_RESUME):
         raise InputError(
             f"A resumed evaluation keeps its settings, but these differ from {path}: {', '.join(changed)}."
         )
+    check_same_objects(stored, setup, path, out.resume)
+    warn_of_edits(stored.get("source_hashes"), setup.get("source_hashes", {}))
     return Progress([row for row in rows if not row["error"]], seconds, gradings)
 
 

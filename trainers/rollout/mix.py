@@ -143,7 +143,8 @@ class Mix:
                 for own in chat.get_wrapper_attr(name)
             ]
         if name == "max_steps":
-            return max(chat.get_wrapper_attr(name) for chat in self.chats.values())
+            limits = [chat.get_wrapper_attr(name) for chat in self.chats.values()]
+            return None if None in limits else max(limits)
         return self._data_hash if name == "data_hash" else self._current.get_wrapper_attr(name)
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ from agentgym.errors import InputError
 from trainers.algorithms.base import Algorithm
 from trainers.common import checksums
 from trainers.common.errors import EXPECTED_ERRORS, Interrupted
+from trainers.config.same_code import warn_of_edits
 from trainers.config.settings import SaveSettings
 from trainers.distributed.ranks import ALONE, Ranks
 from trainers.learner.optimizer import Optimizer
@@ -48,7 +49,7 @@ class Checkpointer:
         return not self.had_finished or self._saved == self.totals.updates
 
     def restore(self, origin: dict[str, Any], updates: int, tasks_per_update: int) -> None:
-        """Load the last checkpoint, if any. `origin` has the fingerprints of the starting model and data."""
+        """Load the last checkpoint, if any. `origin` has the hashes of the starting model, data and code."""
         self._origin, totals = origin, self.totals
         if checkpoint := checkpoints.load_latest(self.folder.checkpoints, self.ranks):
             self._load(checkpoint, updates)
@@ -105,12 +106,13 @@ class Checkpointer:
                 raise
 
     def _load(self, checkpoint: checkpoints.Checkpoint, updates: int) -> None:
-        for name, fingerprint in self._origin.items():
-            if checkpoint.origin[name] != fingerprint:
+        for name in ("model", "data"):
+            if checkpoint.origin[name] != self._origin[name]:
                 raise InputError(
                     f"The {name} that this run started from has changed, so it cannot be resumed."
                 )
         _check_not_past(checkpoint.update, updates)
+        warn_of_edits(checkpoint.origin.get("sources"), self._origin.get("sources", {}))
         try:
             self.optimizer.load_state(checkpoint.learner)
             self.algorithm.load_state(checkpoint.algorithm)

@@ -1,7 +1,7 @@
 """`train`, which starts a run in this process, in several local ones, or on Ray."""
 
+import tomllib
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,11 @@ from agentgym.common.objects import in_memory
 from agentgym.errors import InputError, unknown
 from trainers.common.console import Display
 from trainers.common.signals import Poll, deferred_signals
-from trainers.config.model_objects import as_it_is_now, model_object
-from trainers.config.resolving import AnyConfig, resolve
+from trainers.config.model_objects import model_object
+from trainers.config.naming import named_anew
+from trainers.config.presets import load_settings
+from trainers.config.resolving import AnyConfig, resolve, to_toml
+from trainers.config.same_code import Resume, check_resume, check_same_objects
 from trainers.config.same_run import check_same_run
 from trainers.config.stages import NO_STAGES, StagedConfig
 from trainers.config.train_config import TrainConfig
@@ -26,7 +29,7 @@ from trainers.training.staged import StagedRun
 def train(
     config: Any,
     out: str | Path,
-    resume: bool = False,
+    resume: Resume = False,
     quiet: bool = False,
     until_stage: str | None = None,
     *,
@@ -38,7 +41,8 @@ def train(
     Args:
         config: What `resolve` returned, or an algorithm: a name, a class or an object.
         out: The run folder. It must be new or empty, unless the run is resumed.
-        resume: Go on from the last checkpoint in `out`, if it has one.
+        resume: Go on from the last checkpoint in `out`, if it has one. "anyway" goes on even if a function
+            or a class that was given as an object has changed.
         quiet: Print no progress or results.
         until_stage: For a run in stages, stop after this one. The run can be resumed from there.
         preset: With an algorithm, a preset's name or a TOML file. A resumed run has its own config.toml.
@@ -51,8 +55,9 @@ def train(
         Interrupted: Ctrl-C or SIGTERM stopped the run. It can be resumed.
         TrainingStopped: The run went wrong, as when too many rollouts end in errors.
     """
+    check_resume(resume)
     path = Path(out).expanduser()
-    config = _configuration(config, preset, settings, RunFolder(path), resume)
+    config = _configuration(config, preset, settings, RunFolder(path), bool(resume))
     first = config.first if isinstance(config, StagedConfig) else config
     if in_memory(first.model) and not (resume and RunFolder(path).config.is_file()):
         model_object(first.model)  # only a resumed run has the weights without the object
@@ -66,7 +71,8 @@ def train(
         with ExitStack() as stack:
             ranks = ranks or stack.enter_context(joined_ranks(first.hardware.device))
             folder = stack.enter_context(closing(RunFolder(path)))
-            ranks.by_leader(lambda: check_free(folder.config, "run", resume))
+            ranks.by_leader(lambda: check_free(folder.config, "run", bool(resume)))
+            ranks.by_leader(lambda: _check_objects(config, folder.config, resume))
             display = stack.enter_context(closing(Display(quiet or not ranks.leads)))
 
             def start_polling() -> Poll:  # until then there is nothing to save, so a signal acts at once
@@ -95,8 +101,11 @@ def _configuration(
         stored = folder.config if resume and folder.config.is_file() else None
         return resolve(given, preset or stored, **settings)
     if preset or settings:
-        raise InputError(f"This configuration is resolved already. Give {min(settings or ['preset'])} to resolve.")
-    if isinstance(given, TrainConfig):
-        return replace(given, model=as_it_is_now(given.model))
-    model = as_it_is_now(given.first.model)
-    return StagedConfig({name: replace(stage, model=model) for name, stage in given.stages.items()})
+        extra = min(settings, default="the preset")
+        raise InputError(f"This configuration is resolved already. Give {extra} to resolve.")
+    return named_anew(given)
+
+
+def _check_objects(config: AnyConfig, stored: Path, resume: Resume) -> None:
+    if stored.exists():
+        check_same_objects(load_settings(stored), tomllib.loads(to_toml(config)), stored, resume)
