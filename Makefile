@@ -64,7 +64,7 @@ docs: install
 test-reference: .venv-alfworld/installed
 	.venv-alfworld/bin/python -m pytest -m reference tests/agentgym/alfworld
 
-# The openenv package brings some 60 others, and its own versions of httpx and huggingface-hub.
+# The openenv package brings some 60 others, gradio among them.
 test-openenv: .venv-openenv/installed
 	.venv-openenv/bin/python -m pytest tests/agentgym/openenv/test_real_package.py
 

@@ -53,6 +53,7 @@ nav:
       - Train on a reward function: how-to/train-on-a-reward-function.md
       - Learn from another agent: how-to/learn-from-another-agent.md
       - Train on several environments: how-to/mix-environments.md
+      - Train from TRL: how-to/train-from-trl.md
       - Train in stages: how-to/train-in-stages.md
       - Resume and scale a run: how-to/resume-and-scale.md
       - Fix a run that does not learn: how-to/fix-a-run.md

@@ -164,6 +164,7 @@ def without_work(monkeypatch, tmp_path):
     stop("cli.data", "write_clips")
     stop("cli.data", "VideoQAEnv")
     stop("cli.index", "index_corpus")
+    stop("cli.serve", "serve", lambda env, env_args, *_: check_environment(env, env_args))
     stop("cli.serve_search", "serve_search")
     stop("audit.auditing", "audit_credit")
     stop("cli.compare", "compare")
