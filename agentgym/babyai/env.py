@@ -164,6 +164,8 @@ def _levels(data: object) -> tuple[str, ...]:
     by_id = {spec.id: level for level, spec in LEVELS.items()}
     levels = [by_id.get(name, name) for name in (str(name).strip() for name in names)]
     for level in levels:
+        if other := LEVELS.get(level.removeprefix("BabyAI-").rpartition("-v")[0]):
+            raise InputError(f"Only a level's latest version is played: {other.id!r}, not {level!r}.")
         if level not in LEVELS:
             raise unknown("BabyAI level", level, LEVELS)
     return tuple(dict.fromkeys(levels))

@@ -1,30 +1,25 @@
 """One episode of a BabyAI level, played with commands."""
 
-import itertools
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from minigrid.core.actions import Actions
-from minigrid.envs.babyai.core import roomgrid_level
 
 from agentgym.babyai import view
 from agentgym.babyai.bot import Bot
 from agentgym.reasons import IMPOSSIBLE, MALFORMED
 
+# The latest version of each.
 LEVELS: dict[str, Any] = {
     spec.name.removeprefix("BabyAI-"): spec
-    for spec in gymnasium.registry.values()
+    for _, spec in sorted(gymnasium.registry.items())
     if spec.name.startswith("BabyAI-") and spec.namespace is None
 }
 COMMANDS = ("turn left", "turn right", "go forward", "pick up", "drop", "toggle")  # in minigrid's order
 
-_MOST_PLACINGS = 1000
 _MOST_PLANS = 8  # while the bot is followed, as a plan that fails is slow
-
-# It prints each layout that it rejects. Redirecting stdout would swallow other threads' output too.
-roomgrid_level.print = lambda *words: None
 
 
 class Game:
@@ -34,7 +29,7 @@ class Game:
         self.level, self.seed = level, seed
         # A new world each time, as some levels keep state from one reset to the next.
         self.world = world = load_env_creator(LEVELS[level].entry_point)(**LEVELS[level].kwargs)
-        first = _generate(world, seed)
+        first, _ = world.reset(seed=seed)
         world.max_steps = max_steps or world.max_steps
         self.steps, self.won, self.ended = 0, False, False
         self._seen = np.zeros((world.width, world.height), bool)
@@ -80,18 +75,3 @@ class Game:
         places = world.agent_pos + np.outer(view.Y - y, world.dir_vec) + np.outer(x - view.X, world.right_vec)
         inside = ((places >= 0) & (places < self._seen.shape)).all(axis=1)
         self._seen[tuple(places[inside].T)] = True
-
-
-def _generate(world: Any, seed: int) -> dict[str, Any]:
-    """Reset `world`. In a room where the agent faces an object from every cell, minigrid would never stop."""
-    place, placings = world.place_obj, itertools.count(1)
-
-    def place_or_give_up(thing: Any, *args: Any, **kwargs: Any) -> Any:
-        if thing is None and next(placings) % _MOST_PLACINGS == 0:  # None is the agent
-            raise RecursionError  # on which minigrid draws another layout
-        return place(thing, *args, **kwargs)
-
-    world.place_obj = place_or_give_up
-    first, _ = world.reset(seed=seed)
-    del world.place_obj
-    return first

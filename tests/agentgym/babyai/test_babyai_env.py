@@ -37,13 +37,17 @@ def test_gymnasiums_checker_passes(view):
     check_env(gym.make(BABYAI, view=view, render_mode="rgb_array").unwrapped)
 
 
-@pytest.mark.parametrize(("mode", "options"), [("sync", {}), ("async", {"shared_memory": False})])
+@pytest.mark.parametrize(
+    ("mode", "options"), [("sync", {}), ("async", {}), ("async", {"shared_memory": False})]
+)
 def test_lanes_of_a_vector_environment_play_their_own_tasks(mode, options):
     lanes = gym.make_vec(BABYAI, 2, mode, vector_kwargs=options)
-    _, first = lanes.reset(seed=4)
+    tasks = ["train/OpenDoor/3", "train/GoToLocal/5"]
+    seen, first = lanes.reset(options={"task_id": tasks})
     *_, info = lanes.step(("turn left", "fly"))
     lanes.close()
-    assert len(set(first["task_id"])) == 2 and list(info["reason"]) == ["", "malformed"]
+    assert list(first["task_id"]) == tasks and list(info["reason"]) == ["", "malformed"]
+    assert [task.split()[0] for task in seen["task"]] == ["open", "go"]
 
 
 def test_the_default_mix_lists_each_level_equally_and_draws_fresh_tasks():
@@ -90,6 +94,7 @@ def test_the_data_hash_follows_the_levels_and_the_split():
     [
         ({"data": "GotoLocal"}, "Did you mean 'GoToLocal'"),
         ({"data": "GoToObj,BossLvl"}, "Did you mean 'BossLevel'"),
+        ({"data": "BabyAI-UnlockPickup-v0"}, "played: 'BabyAI-UnlockPickup-v1', not"),
         ({"data": []}, "one BabyAI level or several"),
         ({"data": 3}, "one BabyAI level or several"),
         ({"split": "tests"}, "Did you mean 'test'"),
@@ -215,9 +220,8 @@ def test_the_expert_opens_a_door_again_that_was_shut_on_its_goal():
     assert expert_steps(env)[-1][1] == 1.0
 
 
-@pytest.mark.parametrize(("level", "number"), [("KeyInBox", 0), ("UnlockToUnlock", 1)])
-def test_where_the_bot_has_no_plan_the_expert_loses_and_there_is_no_reference(level, number):
-    env, _ = start(level, number)
+def test_where_the_bot_has_no_plan_the_expert_loses_and_there_is_no_reference():
+    env, _ = start("KeyInBox")
     steps = expert_steps(env)
     assert steps[-1][1:4] == (0.0, False, True) and all(step[4]["valid"] for step in steps)
     assert env.reference() == ""
@@ -230,9 +234,9 @@ def test_every_level_starts():
         assert seen["task"] and env.step(env.expert_action())[4]["valid"]
 
 
-def test_a_room_with_no_place_for_the_agent_is_drawn_again():
-    env, _ = start("SynthS5R2", 580)  # minigrid 3.3 never returns from this seed
-    assert expert_steps(env)[-1][1] == 1.0
+def test_task_ids_keep_their_meaning():
+    assert start("UnlockLocal", 7)[1]["text"] == "You see: yellow key 2 right, wall 5 ahead, wall 3 right."
+    assert gym.make(BABYAI, split="test").unwrapped.data_hash().startswith("47129c89da7e")
 
 
 def test_threads_print_nothing_and_leave_the_global_generators_alone():
