@@ -58,12 +58,15 @@ nav:
       - Resume and scale a run: how-to/resume-and-scale.md
       - Fix a run that does not learn: how-to/fix-a-run.md
       - Compare methods: how-to/compare-methods.md
+      - Work in a notebook: how-to/work-in-a-notebook.md
       - Add an environment: how-to/add-an-environment.md
       - Add an algorithm: how-to/add-an-algorithm.md
       - Add a loss: how-to/add-a-loss.md
   - Glossary: glossary.md
   - API:
       - Training and evaluation: api/trainers.md
+      - Python objects as settings: python-objects.md
+      - Name clashes: name-clashes.md
       - Algorithms and losses: api/algorithms.md
       - Environments: api/agentgym.md
       - Wrappers: api/wrappers.md
