@@ -94,6 +94,7 @@ nav:
       - OpenEnv: openenv.md
       - Training:
           - Settings and run folders: training.md
+          - Weights & Biases: wandb.md
           - Prompts and wrappers: wrappers.md
           - Rewards and judges: rewards.md
           - Images, video and sound: vision.md
