@@ -46,7 +46,7 @@ def own_processes(**variables):
         _TAG: uuid.uuid4().hex,
         "SPT_NOENV": "1",  # a process that renames itself would otherwise overwrite its tag
         "RES_OPTIONS": "attempts:0",  # torch would ask a name server about loopback addresses
-        "PYTHONPATH": str(SUPPORT),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(SUPPORT), os.environ.get("PYTHONPATH")])),
         "OMP_NUM_THREADS": "1",
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         **variables,
