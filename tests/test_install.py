@@ -57,6 +57,7 @@ answers = pyarrow.array([0.1, 2.5], pyarrow.float32())
 pyarrow.parquet.write_table(pyarrow.table({"question": ["1/10", "25"], "answer": answers}), "floats.parquet")
 """
 PLAYER = "def reply(messages, observation, format_reply):\n    return format_reply(observation['task'])\n"
+EVALUATE = "eval --env agentgym/Math-v0 --agent player:reply --limit 1 --out out.json --overwrite"
 TRAIN = "train grow --env agentgym/Household-v0 --model nano --updates 1 --eval.episodes 8 --out run"
 
 
@@ -92,6 +93,16 @@ def test_bare_install_has_the_environments_and_no_torch(source, tmp_path):
     run(tmp_path, programs / "python", "-c", PLAY)
     assert "quickstart" in run(tmp_path, programs / "agentgym", "list")
     assert "pip install '.[train]'" in run(tmp_path, programs / "agentgym", *TRAIN.split(), status=2)
+
+    # A project that has our packages' names, and is first on the path.
+    (tmp_path / "trainers.py").write_text("")
+    (tmp_path / "wrappers.py").write_text("class Record: pass")
+    (tmp_path / "player.py").write_text(PLAYER)
+    command = (programs / "agentgym", *EVALUATE.split())
+    run(tmp_path, *command, PYTHONPATH=str(tmp_path))
+    (tmp_path / "player.py").write_text(f"from wrappers import Record\n{PLAYER}")
+    (line,) = run(tmp_path, *command, status=2).splitlines()
+    assert line.startswith(f"Error: Name clash: {tmp_path / 'wrappers.py'}")
 
 
 def test_lowest_stated_versions_evaluate_and_compare(source, tmp_path):

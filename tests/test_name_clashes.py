@@ -83,7 +83,6 @@ def the_one_line(done):
 @pytest.mark.parametrize(
     ("file", "way"),
     [
-        ("wrappers.py", f"bin/command {EVALUATE}"),
         ("trainers/__init__.py", f"bin/command {EVALUATE}"),
         ("wrappers/__init__.py", f"-m agentgym {EVALUATE}"),
         ("wrappers.py", f"-m trainers {EVALUATE}"),
@@ -107,7 +106,6 @@ def test_code_that_needs_the_projects_module_gets_a_line_and_the_advice_works(fi
     [
         ("wrappers.py", f"-m trainers {EVALUATE}"),
         ("trainers/__init__.py", f"-m agentgym {EVALUATE} --hardware.env-processes"),
-        ("wrappers/__init__.py", f"bin/command {EVALUATE}"),
         ("trainers/__init__.py", "script.py"),
     ],
 )
@@ -145,6 +143,12 @@ def test_a_script_that_wants_ours_is_told_its_other_name(file, code, project, tm
 def test_a_session_with_no_file_gets_the_line_in_either_order(file, code, project, tmp_path):
     project(file, needed=False)
     assert str(tmp_path / Path(file).parts[0]) in the_one_line(python(tmp_path, "-c", code))
+
+
+def test_the_environments_work_beside_the_projects_own_module(project, tmp_path):
+    project("wrappers.py", needed=False)
+    code = "import agentgym, gymnasium, wrappers; gymnasium.make('agentgym/Household-v0').reset(seed=0)"
+    assert python(tmp_path, "-c", f"{code}; print(wrappers.Record.reply)").stdout == "yes\n"
 
 
 def test_other_errors_keep_their_traceback_and_a_folder_of_data_is_no_clash(project, tmp_path):

@@ -52,9 +52,10 @@ from trainer_kit import tiny_policy
 assert asyncio.get_running_loop()
 policy = tiny_policy(num_hidden_layers=1)
 
-def train(out, updates, **more):
+def train(out, updates, kind=None, **more):
     return trainers.train(
-        Scaled(scale=2), out, env=env, model=policy.model, tokenizer=policy.tokenizer, updates=updates,
+        (kind or Scaled)(scale=2), out, updates=updates,
+        env=env, model=policy.model, tokenizer=policy.tokenizer,
         chat={"template": "compact"}, sampling={"constrained": True}, rollout={"tasks": 2, "group_size": 4},
         eval={"episodes": 4}, save={"tensorboard": False}, learner={"lr": 1e-3}, **more
     )
@@ -67,13 +68,24 @@ CELLS = {
 trainers.evaluate(env=env, agent=agent, limit=2, hardware={"env_processes": True})["mean_return"]""",
     "async reward": """
 rows = [{"prompt": "Say 1.", "answer": "1"}, {"prompt": "Say 2.", "answer": "2"}]
-arguments = {"data": rows, "reward": reward}
-trainers.evaluate(env="agentgym/Prompts-v0", env_args=arguments, agent=lambda messages: "1")["success_rate"]""",
-    "whole": 'train("whole", 2)',
+task = {"env": "agentgym/Prompts-v0", "env_args": {"data": rows, "reward": reward}}
+trainers.evaluate(**task, agent=lambda messages: "1")["success_rate"]""",
+    "whole": 'import torch; torch.set_grad_enabled(False)\ntrain("whole", 2)',
     "in a thread": 'ThreadPoolExecutor(1).submit(train, "parts", 1).result()',
     "definitions again": DEFINITIONS,
     "resumed": 'train("parts", 2, resume=True)',
     "two ranks": 'train("ranks", 1, hardware={"processes": 2})',
+    "interrupted": """
+import os, signal
+
+class Interrupting(Scaled):
+    def after_update(self, groups):
+        os.kill(os.getpid(), signal.SIGINT)
+
+try:
+    train("stopped", 3, Interrupting)
+except trainers.Interrupted:
+    print("caught")""",
     "edited": DEFINITIONS.replace("self.prize * won", "self.prize * (not won)"),
     "refused": """
 try:
@@ -125,6 +137,11 @@ def test_a_run_from_a_thread_resumes_exactly_once_its_cell_is_run_again(outputs,
     files = ("whole/model", "parts/model", "parts/start")
     whole, parts, start = ((folder / name / "model.safetensors").read_bytes() for name in files)
     assert whole == parts != start
+
+
+def test_interrupting_the_kernel_saves_the_run(outputs, folder):
+    assert printed(outputs["interrupted"]).endswith("caught\n")
+    assert [path.name for path in (folder / "stopped/checkpoints").iterdir()] == ["000001"]
 
 
 def test_an_edited_cell_is_not_resumed(outputs):

@@ -5,6 +5,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from agentgym.common.objects import in_memory
 from agentgym.errors import InputError, unknown
 from trainers.common.console import Display
@@ -68,7 +70,7 @@ def train(
 
     def train_rank(poll: Poll | None = None, ranks: Ranks | None = None) -> TrainResult:
         """One process's part in the run. Without a launcher's `poll` and `ranks`, it makes its own."""
-        with ExitStack() as stack:
+        with ExitStack() as stack, torch.enable_grad():  # a notebook may have turned gradients off
             ranks = ranks or stack.enter_context(joined_ranks(first.hardware.device))
             folder = stack.enter_context(closing(RunFolder(path)))
             ranks.by_leader(lambda: check_free(folder.config, "run", bool(resume)))

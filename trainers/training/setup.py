@@ -1,7 +1,7 @@
 """Setting up a run: each part is built here, from its own settings."""
 
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 
 from agentgym.common.files import atomic_folder
@@ -13,6 +13,7 @@ from trainers.common.console import Display
 from trainers.common.signals import Poll
 from trainers.config.model_objects import write_once
 from trainers.config.resolving import to_toml
+from trainers.config.same_code import source_hashes
 from trainers.config.train_config import TrainConfig
 from trainers.distributed.ranks import Ranks
 from trainers.learner.learner import Learner
@@ -78,7 +79,11 @@ class TrainingRun:
         """Lock the run folder, and go back to its last checkpoint if it has one."""
         config, say = self.config, self.display.say
         self._claim_folder()
-        origin = {"model": models.fingerprint(self.policy), "data": data_hash(self.env)}
+        origin = {
+            "model": models.fingerprint(self.policy),
+            "data": data_hash(self.env),
+            "sources": source_hashes(asdict(config)),
+        }
         self.checkpointer.restore(origin, config.updates, config.rollout.tasks)
         self.ranks.by_leader(self._rewind_folder)
         self.checkpointer.find_best()
