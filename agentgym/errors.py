@@ -2,8 +2,10 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
+from typing import Any
 
 
 class EnvError(RuntimeError):
@@ -35,3 +37,20 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     advice = f" Did you mean {nearest[0]!r}?" if nearest else ""
     listing = f" Choose from: {', '.join(choices)}." if 0 < len(choices) <= 20 else ""
     return InputError(f"Unknown {what} {name!r}.{advice}{listing}")
+
+
+def check_known(what: str, name: object, known: Collection[str]) -> None:
+    """Raise `unknown` unless `name` is among `known`."""
+    if not isinstance(name, str) or name not in known:
+        raise unknown(what, name, known)
+
+
+@contextmanager
+def explaining(explain: Callable[[Any], object], *kinds: type[Exception]) -> Iterator[None]:
+    """Turn an error of these `kinds` into an InputError that says `explain(error)`, unless it is one."""
+    try:
+        yield
+    except InputError:
+        raise
+    except kinds as error:
+        raise InputError(str(explain(error))) from error

@@ -10,7 +10,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from agentgym.common.files import read_text
+from agentgym.common.files import read_text, writing_to
 from agentgym.common.formats import check_format
 from agentgym.errors import InputError
 
@@ -56,16 +56,13 @@ def check_appendable(path: Path) -> None:
 def append_episode(path: Path, episode: Episode) -> None:
     """Add a line to the file, which other processes may be adding to as well."""
     line = json.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(episode)}).encode() + b"\n"
-    try:
-        with path.open("ab+", buffering=0) as file:
-            if file.seek(0, os.SEEK_END):
-                file.seek(-1, os.SEEK_END)
-                if file.read(1) != b"\n":
-                    line = b"\n" + line  # Close off what a killed writer left.
-            # One write in append mode, so that the lines of several writers never interleave.
-            written = file.write(line)
-    except OSError as error:
-        raise InputError(f"Cannot write to {path}: {error.strerror}.") from error
+    with writing_to(path), path.open("ab+", buffering=0) as file:
+        if file.seek(0, os.SEEK_END):
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":
+                line = b"\n" + line  # Close off what a killed writer left.
+        # One write in append mode, so that the lines of several writers never interleave.
+        written = file.write(line)
     if written != len(line):
         raise InputError(f"Cannot write a whole episode to {path}. Is the disk full?")
 

@@ -9,6 +9,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from agentgym.common.files import writing_to
 from agentgym.errors import InputError
 from wrappers.episodes import Episode, EpisodeStep, append_episode, check_appendable
 
@@ -31,12 +32,10 @@ class Record(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
             raise InputError("A recording holds actions as text. Use action_format='text' or 'jarvis'.")
         self.path = Path(path).expanduser().absolute()
         # Fail now, and not after someone has played a whole episode.
-        try:
+        with writing_to(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.open("ab").close()
             check_appendable(self.path)
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
         spec = env.unwrapped.spec
         self._env_name = spec.id if spec else type(env.unwrapped).__name__
         self._seeds = np.random.default_rng()

@@ -10,6 +10,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from agentgym.common.files import writing_to
 from agentgym.errors import InputError
 from agentgym.video.mp4 import write_mp4
 from agentgym.video.records import Clip
@@ -45,12 +46,10 @@ class Video(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
         if self._shows_clips and self.path.suffix.lower() != ".mp4":
             raise InputError(f"A clip with sound needs an .mp4 file, not {self.path}.")
         # Fail now, and not after someone has played a whole episode.
-        try:
+        with writing_to(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path.parent).close()
             self._series = FileSeries(self.path)
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
         self._file = ExitStack()
         self._add: AddFrame | None = None
         # A frame is written when the next one comes, since only then is its length known.

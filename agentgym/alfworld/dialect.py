@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from agentgym.alfworld import pddl
-from agentgym.errors import InputError
+from agentgym.errors import InputError, explaining
 from agentgym.household.feedback import HELP, PUT_COMMAND, PUT_FEEDBACK
 
 _DOMAIN_DIGEST = "7f6d5e4aacc34729"
@@ -48,11 +48,9 @@ def recognise(domain: str, grammar: str) -> tuple[str, Dialect]:
     found = _TASK.findall(grammar)
     if len(found) != 1:
         raise InputError(f'its grammar has {len(found)} sentences "Your task is to: ...", not one')
-    try:
+    with explaining(lambda error: f"its task sentence {found[0]!r} is not a valid JSON string", ValueError):
         sentence = json.loads(f'"{found[0]}"')
         sentence.encode()
-    except ValueError as error:
-        raise InputError(f"its task sentence {found[0]!r} is not a valid JSON string") from error
     if "UNKNOWN GOAL" in sentence or not sentence.strip():
         raise InputError("its task sentence was never filled in")
     if syntax := _GRAMMAR_SYNTAX.search(sentence):

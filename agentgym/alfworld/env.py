@@ -7,7 +7,7 @@ from agentgym.alfworld.download import GAME_FILE
 from agentgym.alfworld.reader import load_game
 from agentgym.alfworld.reference import ReferenceEngine, Worker, require_package
 from agentgym.alfworld.splits import SPLITS, find_split, hash_tasks, list_tasks
-from agentgym.errors import InputError, unknown
+from agentgym.errors import InputError, check_known, unknown
 from agentgym.household.engine import Engine, FastEngine
 from agentgym.household.game import Game
 from agentgym.household.room import RoomEnv
@@ -35,8 +35,7 @@ class ALFWorldEnv(RoomEnv):
         render_mode: str | None = None,
     ) -> None:
         super().__init__(max_steps, translate, render_mode)
-        if engine not in ENGINES:
-            raise unknown("engine", engine, ENGINES)
+        check_known("engine", engine, ENGINES)
         if engine == "alfworld":
             require_package()
             self.metadata["instant"] = False

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from agentgym.alfworld.reader import PARTS, read_document
+from agentgym.common.episodic import Shared
 from agentgym.common.processes import WorkerError, WorkerProcess, usable_cores
 from agentgym.errors import EnvError, require
 from agentgym.household.engine import Turn
@@ -32,7 +33,7 @@ def require_package() -> None:
         require("alfworld", "alfworld")
 
 
-class Worker(WorkerProcess):
+class Worker(Shared, WorkerProcess):
     """A process with a numbered seat for each live episode."""
 
     def __init__(self) -> None:
@@ -41,9 +42,6 @@ class Worker(WorkerProcess):
         super().__init__("the alfworld package", WORKER_PROGRAM, environment=environment)
         self.taken: set[int] = set()
         self.episodes = 0
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Worker":
-        return self
 
 
 class ReferenceEngine:

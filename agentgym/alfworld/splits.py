@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agentgym.alfworld.download import DATA_FOLDER, GAME_FILE, cache_folder
 from agentgym.alfworld.reader import PARTS, read_document
-from agentgym.errors import InputError, unknown
+from agentgym.errors import InputError, check_known, unknown
 
 SPLITS = ("train", "valid_seen", "valid_unseen", "valid_train")
 _FETCH = "Run `agentgym data alfworld` to download the games"
@@ -22,8 +22,7 @@ def find_split(data: str | os.PathLike[str] | None, split: str) -> Path:
         raise unknown("split", split, SPLITS)
     root = _find_root(data)
     known = {*SPLITS, *(folder.name for folder in root.iterdir() if folder.is_dir())}
-    if split not in known:
-        raise unknown("split", split, known)
+    check_known("split", split, known)
     if not (root / split).is_dir():
         raise InputError(f"{root} has no {split} folder. {_FETCH}, or pass another split.")
     return root / split

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError, field_validator, model_validato
 
 from agentgym.blocks import facts
 from agentgym.blocks.task import CATEGORIES, SLOTS, Between, Goal, Supply
-from agentgym.errors import InputError, unknown
+from agentgym.errors import InputError, check_known
 
 _KNOWN: dict[str, Callable[[], Collection[str]]] = {
     "block": facts.blocks,
@@ -80,8 +80,7 @@ class Names:
         return alike[0]
 
     def goal(self, counter: str, names: Collection[str]) -> Goal:
-        if counter not in CATEGORIES:
-            raise unknown("counter", counter, CATEGORIES)
+        check_known("counter", counter, CATEGORIES)
         if not names or not all(names):
             raise InputError("The goal names nothing.")
         kind = _KIND_COUNTED.get(counter)

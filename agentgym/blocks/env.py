@@ -21,7 +21,7 @@ from agentgym.blocks.task import BlockTask, Start, draw_start
 from agentgym.common.episodic import checked_render_mode, started
 from agentgym.common.tasks import FRESH_TASKS, GENERATED_SPLITS, chosen_task, whole_number
 from agentgym.common.terminal import one_line
-from agentgym.errors import InputError, unknown
+from agentgym.errors import InputError, check_known
 from agentgym.reasons import IMPOSSIBLE, MALFORMED, validity
 from agentgym.spaces import UnicodeText
 
@@ -76,8 +76,7 @@ class BlockEnv(gymnasium.Env[Observation, Any], ABC):
         frame_size: FrameSize = (640, 360),
         render_mode: str | None = None,
     ) -> None:
-        if not isinstance(action_format, str) or action_format not in FORMATS:
-            raise unknown("action_format", action_format, FORMATS)
+        check_known("action_format", action_format, FORMATS)
         self.action_format = action_format
         self.action_repeat = whole_number("action_repeat", action_repeat)
         self.actions_per_step = whole_number("actions_per_step", actions_per_step)

@@ -15,7 +15,7 @@ from agentgym.blocks.task import BODY, CATEGORIES, BlockTask, Goal, Offset, Plac
 from agentgym.blocks.task_set import TaskSet
 from agentgym.blocks.wording import instruction, usable_recipe
 from agentgym.common.files import read_text
-from agentgym.errors import InputError
+from agentgym.errors import InputError, explaining
 
 _FILES = ("mine_block", "craft_item", "smelt_item", "kill_entity", "interact_block")
 _LARGEST_FILE = 64 * 2**20  # OpenHA's largest is 0.3 MiB
@@ -77,10 +77,8 @@ def _entries(path: Path) -> dict[str, Any]:
         return dict(pairs)
 
     text = read_text(path, _LARGEST_FILE)
-    try:
+    with explaining(lambda error: f"Cannot read {path} as JSON: {error}.", ValueError, RecursionError):
         entries = json.loads(text, object_pairs_hook=without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read {path} as JSON: {error}.") from error
     if not isinstance(entries, dict):
         raise InputError(f"{path} must hold one JSON object, with keys such as 'mine_block:oak_log'.")
     return entries

@@ -7,9 +7,10 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from agentgym.blocks.task import BlockTask
+from agentgym.common.episodic import Shared
 from agentgym.common.splits import hashed_split
 from agentgym.common.terminal import one_line
-from agentgym.errors import InputError, unknown
+from agentgym.errors import InputError, check_known
 
 SPLITS = ("train", "valid", "test", "all")
 _SALT = 37  # the first that gives every kind of catalogue task, even the rarest, about its share
@@ -20,16 +21,13 @@ def split_of(task_id: str) -> str:
 
 
 @dataclass(eq=False)
-class TaskSet:
+class TaskSet(Shared):
     """Tasks by id, and notes on faulty entries. Environments share one, so it is read-only once loaded."""
 
     tasks: dict[str, BlockTask] = field(default_factory=dict)
     broken: dict[str, str] = field(default_factory=dict)  # id: why it cannot be played
     mended: dict[str, str] = field(default_factory=dict)  # id: what was read otherwise than written
     unlisted: set[str] = field(default_factory=set)  # ids in no split, which are played only by name
-
-    def __deepcopy__(self, memo: object) -> "TaskSet":
-        return self
 
     @cached_property
     def digest(self) -> str:
@@ -59,8 +57,7 @@ class TaskSet:
     def task(self, task_id: str) -> BlockTask:
         if task_id in self.broken:
             raise InputError(f"Task {task_id!r} is broken: {self.broken[task_id]}")
-        if task_id not in self.tasks:
-            raise unknown("task", task_id, self.tasks)
+        check_known("task", task_id, self.tasks)
         return self.tasks[task_id]
 
     def report(self) -> str:

@@ -1,13 +1,20 @@
 """Episode bookkeeping that every environment shares."""
 
 import hashlib
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import gymnasium
 
 from agentgym.errors import unknown
 
 Episode = TypeVar("Episode")
+
+
+class Shared:
+    """What the copies of an environment have in common: a deep copy of it is the same object."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
 
 def started(episode: Episode | None) -> Episode:

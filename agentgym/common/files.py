@@ -1,15 +1,16 @@
 """Reading text in any common encoding, and writing files and folders atomically."""
 
+import hashlib
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from agentgym.common.charsets import text_chunks
 from agentgym.common.writing import writing
-from agentgym.errors import InputError
+from agentgym.errors import InputError, explaining
 
 PARTIAL_SUFFIX = ".partial"
 TEXT_SIZE = 2**30
@@ -24,13 +25,19 @@ def cache_root() -> Path:
     return (shared if shared.is_absolute() else Path.home() / ".cache") / "agentgym"
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> AbstractContextManager[None]:
     """Turn an OSError in the block into an InputError that names `path`."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    return explaining(lambda error: f"Cannot read {path}: {error.strerror}.", OSError)
+
+
+def writing_to(path: Path) -> AbstractContextManager[None]:
+    """As `reading`, for a file that the user has named to be written."""
+    return explaining(lambda error: f"Cannot write to {path}: {error.strerror}.", OSError)
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def file_status(path: Path) -> os.stat_result:

@@ -1,11 +1,11 @@
 """The version number that every stored format carries."""
 
-import tomllib
 from pathlib import Path
+from tomllib import TOMLDecodeError, loads
 from typing import Any
 
 from agentgym.common.files import read_text
-from agentgym.errors import InputError
+from agentgym.errors import InputError, explaining
 
 
 def check_format(place: Path | str, found: object, newest: int) -> None:
@@ -18,9 +18,7 @@ def check_format(place: Path | str, found: object, newest: int) -> None:
 
 def read_toml(path: Path, newest: int) -> dict[str, Any]:
     """A TOML file's tables, without the version, which a file written by hand may leave out."""
-    try:
-        tables = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
+    with explaining(lambda error: f"{path} is not valid TOML: {error}.", TOMLDecodeError, RecursionError):
+        tables = loads(read_text(path))
     check_format(path, tables.pop("format", newest), newest)
     return tables

@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from agentgym.common.tasks import FRESH_TASKS, GENERATED_SPLITS, listed_ids, task_number
-from agentgym.errors import InputError, unknown
+from agentgym.errors import InputError, check_known
 from agentgym.household.catalogue import INTERCHANGEABLE
 from agentgym.household.engine import Engine, FastEngine
 from agentgym.household.game import Game
@@ -51,8 +51,7 @@ class HouseholdEnv(RoomEnv):
                 f"agentgym/Household-v0 generates its games and takes no data (got {data!r}). "
                 "For game files, use agentgym/ALFWorld-v0."
             )
-        if split not in SPLITS:
-            raise unknown("split", split, SPLITS)
+        check_known("split", split, SPLITS)
         self.split = split
 
     @property

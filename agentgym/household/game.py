@@ -1,7 +1,9 @@
 """A household game: the room, what is in it, and the goal. Read from a file or generated."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
+
+from agentgym.common.episodic import Shared
 
 Category = Literal["pick", "look", "clean", "heat", "cool", "pick_two"]
 
@@ -35,7 +37,7 @@ class Goal:
 
 
 @dataclass(frozen=True, eq=False)
-class Game:
+class Game(Shared):
     """Receptacles and items are in the order in which the text lists them."""
 
     task: str  # "put a clean mug in desk."
@@ -47,6 +49,3 @@ class Game:
     wording: Literal["move", "put"] = "move"  # "move X to Y", or the older "put X in/on Y"
     location_names: tuple[str, ...] = ()  # older games announce these on arrival: "loc 12"
     has_help: bool = True  # older games have no `help` command
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Game":
-        return self

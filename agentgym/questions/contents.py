@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from agentgym.errors import InputError, unknown
+from agentgym.errors import InputError, check_known
 from agentgym.questions.fields.layouts import clip_rows, is_unanswerable, question_from_fields
 from agentgym.questions.fields.options import TextOrPosition
 from agentgym.questions.fields.reading import Reading
@@ -116,8 +116,7 @@ def _check_roles(chosen: Roles, kind: Kind) -> None:
 
 def _check_present(names: Iterable[str], columns: Collection[str], path: Path) -> None:
     for name in names:
-        if name not in columns:
-            raise unknown(f"column of {path}:", name, columns)
+        check_known(f"column of {path}:", name, columns)
 
 
 def _size(question: Question) -> int:

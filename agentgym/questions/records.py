@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from agentgym.common.episodic import Shared
+
 
 @dataclass(frozen=True, slots=True)
 class Passage:
@@ -52,7 +54,7 @@ class ClipQuestion(Question):
 
 
 @dataclass(frozen=True, eq=False)
-class QuestionSet:
+class QuestionSet(Shared):
     """The tasks of one split. Environments share it, so copying an environment does not copy it."""
 
     questions: Mapping[str, Question]  # by id, in file order
@@ -61,6 +63,3 @@ class QuestionSet:
     passages: tuple[Passage, ...] = ()  # those that the file carries beside its questions
     unshown: tuple[str, ...] = ()  # columns that are neither shown nor the gold, id, category or solution
     has_pictures: bool = False  # in any split of its file
-
-    def __deepcopy__(self, memo: object) -> "QuestionSet":
-        return self

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import get_args
 
 from agentgym.common.splits import SPLIT_ROLES, choose_split, hashed_split, roles_of
-from agentgym.errors import InputError, unknown
+from agentgym.errors import InputError, check_known, unknown
 from agentgym.questions import hub
 from agentgym.questions.contents import Source, read_questions
 from agentgym.questions.fields.reading import Reading
@@ -32,8 +32,7 @@ def load_questions(
     `columns` gives columns their roles, as in "question:Frage,context:passage,table".
     """
     chosen = chosen_roles(columns)
-    if kind not in get_args(Kind):
-        raise unknown("kind of question", kind, get_args(Kind))
+    check_known("kind of question", kind, get_args(Kind))
     if not isinstance(data, str | os.PathLike) or not os.fspath(data):
         raise InputError(f"`data` must be a path or the name of a data set, not {data!r}.")
     path = Path(os.path.abspath(os.path.expanduser(data)))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from agentgym.common.episodic import Shared
 from agentgym.common.tasks import whole_number
 from agentgym.questions.records import Passage
 from agentgym.retrieval.batching import Batcher
@@ -22,7 +23,7 @@ class Hit:
     score: float
 
 
-class Retriever(ABC):
+class Retriever(Shared, ABC):
     """Searches a corpus, from any thread. Environments share one, so a deep copy is the same object."""
 
     def __init__(self, instant: bool = False) -> None:
@@ -52,9 +53,6 @@ class Retriever(ABC):
     def _search_once(self, queries: list[str], top_k: int) -> list[list[Hit]]:
         """`_search` without any retries."""
         return self._search(queries, top_k)
-
-    def __deepcopy__(self, memo: object) -> "Retriever":
-        return self
 
 
 def well_formed(text: str) -> str:

@@ -1,6 +1,5 @@
 """Building an index folder, in steps that resume after an interruption."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterable
@@ -10,10 +9,10 @@ from typing import get_args
 import numpy as np
 from rich.progress import Progress
 
-from agentgym.common.files import PARTIAL_SUFFIX, write_atomic
+from agentgym.common.files import PARTIAL_SUFFIX, file_sha256, write_atomic
 from agentgym.common.locks import LOCK_FILE, locked
 from agentgym.common.progress import count_progress
-from agentgym.errors import InputError, require, unknown
+from agentgym.errors import InputError, check_known, require
 from agentgym.questions.passages import read_passages
 from agentgym.questions.records import Passage
 from agentgym.retrieval.bm25 import BM25_FILES, write_bm25
@@ -51,8 +50,7 @@ def build_index(
     A passage over `passage_characters` is split, and 0 keeps all whole. By default the limit is 1,000,
     or without `overwrite` that of the index which `out` already holds, finished or not.
     """
-    if type not in get_args(IndexType):
-        raise unknown("index type", type, get_args(IndexType))
+    check_known("index type", type, get_args(IndexType))
     if type == "bm25" and encoder:
         raise InputError("BM25 has no encoder. For a dense index, choose the type flat, hnsw or ivfpq.")
     source = corpus if isinstance(corpus, tuple) else Path(corpus).expanduser()
@@ -179,5 +177,4 @@ def _digest(source: Source) -> str:
         return MemoryStore(source).digest
     if not source.is_file():
         raise InputError(f"There is no corpus file at {source}.")
-    with source.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_sha256(source)

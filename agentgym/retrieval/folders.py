@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Literal
 
 import pydantic
 
 from agentgym.common.files import read_text
-from agentgym.errors import InputError
+from agentgym.errors import InputError, explaining
 from agentgym.questions.records import Passage
 from agentgym.retrieval.base import Retriever
 from agentgym.retrieval.bm25 import open_bm25
@@ -20,6 +20,8 @@ from agentgym.retrieval.stores import open_store
 
 FORMAT_VERSION = 1  # covers the files, the shard sizes, BM25's terms and the way vectors are made
 MANIFEST, VECTORS_FILE, UNFINISHED = "agentgym-index.json", "vectors.faiss", "unfinished-index"
+_REBUILD = "Run agentgym index again with --overwrite."
+_DAMAGE = (OSError, ValueError, EOFError, TypeError)
 
 IndexType = Literal["bm25", "flat", "hnsw", "ivfpq"]
 
@@ -45,10 +47,9 @@ def read_manifest(path: Path) -> Manifest:
         if version == FORMAT_VERSION:
             return Manifest.model_validate(fields)
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} is damaged. Run agentgym index again with --overwrite.") from error
+        raise InputError(f"{path} is damaged. {_REBUILD}") from error
     raise InputError(
-        f"{path} has format version {version}, and this release reads {FORMAT_VERSION}. "
-        "Run agentgym index again with --overwrite."
+        f"{path} has format version {version}, and this release reads {FORMAT_VERSION}. {_REBUILD}"
     )
 
 
@@ -87,13 +88,5 @@ def folder_passages(folder: Path) -> Iterator[Passage]:
     return (store[row] for row in range(len(store)))
 
 
-@contextmanager
-def _reporting_damage(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (OSError, ValueError, EOFError, TypeError) as error:
-        raise InputError(
-            f"The index in {folder} is damaged ({error}). Run agentgym index again with --overwrite."
-        ) from error
+def _reporting_damage(folder: Path) -> AbstractContextManager[None]:
+    return explaining(lambda error: f"The index in {folder} is damaged ({error}). {_REBUILD}", *_DAMAGE)

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from agentgym.common.files import atomic_file, cache_root, file_status
-from agentgym.errors import InputError
+from agentgym.errors import explaining
 
 LISTS_SUFFIX = ".faiss-lists"  # of the inverted lists that an IVF-PQ index keeps beside its faiss file
 
@@ -17,12 +17,9 @@ LISTS_SUFFIX = ".faiss-lists"  # of the inverted lists that an IVF-PQ index keep
 def retrieval_cache() -> Path:
     """The folder for cached vectors and row offsets, made if it is missing."""
     folder = cache_root() / "retrieval"
-    try:
+    advice = "AGENTGYM_CACHE moves the cache."
+    with explaining(lambda error: f"Cannot make {folder}: {error.strerror}. {advice}", OSError):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot make {folder}: {error.strerror}. AGENTGYM_CACHE moves the cache."
-        ) from error
     return folder
 
 

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from agentgym.common.tags import after_reasoning, first_pair
 from agentgym.common.tasks import whole_number
-from agentgym.errors import unknown
+from agentgym.errors import check_known
 from agentgym.questions.env import Columns, Data, Observation, Outcome, QuestionEnv
 from agentgym.questions.grading.matching import grade
 from agentgym.questions.records import Question
@@ -52,8 +52,7 @@ class SearchQAEnv(QuestionEnv):
         metric: str = "exact_match",
         max_searches: int | None = None,
     ) -> None:
-        if metric not in _METRICS:
-            raise unknown("metric", metric, _METRICS)
+        check_known("metric", metric, _METRICS)
         super().__init__(data, split, max_steps, render_mode, columns)
         self.metric = metric
         self.max_searches = None if max_searches is None else whole_number("max_searches", max_searches)

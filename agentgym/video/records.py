@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from agentgym.common.episodic import Shared
 from agentgym.errors import InputError
 
 SAMPLE_RATE = 16_000
@@ -16,7 +17,7 @@ NO_SOUND.flags.writeable = False
 
 
 @dataclass(frozen=True, eq=False)
-class Clip:
+class Clip(Shared):
     """Frames and sound. The arrays are read-only, so episodes and copies of an environment can share them."""
 
     frames: tuple[np.ndarray, ...]  # uint8, height x width x 3
@@ -26,9 +27,6 @@ class Clip:
     def __post_init__(self) -> None:
         for array in (*self.frames, self.audio):
             array.flags.writeable = False
-
-    def __deepcopy__(self, memo: object) -> "Clip":
-        return self
 
     def copy(self) -> "Clip":
         return Clip(tuple(frame.copy() for frame in self.frames), self.times, self.audio.copy())

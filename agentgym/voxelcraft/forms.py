@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from agentgym.blocks import facts
-from agentgym.errors import unknown
+from agentgym.errors import check_known
 
 Box = tuple[int, int, int, int, int, int]  # the low and the high corner, in sixteenths of a block
 
@@ -86,8 +86,7 @@ _BOXES: dict[str, tuple[Box, ...]] = {
 
 @cache
 def form(block: str) -> Form:
-    if block not in facts.blocks():
-        raise unknown("block", block, facts.blocks())
+    check_known("block", block, facts.blocks())
     for patterns, boxes in _BOXES.items():
         if any(fnmatchcase(block, pattern) for pattern in patterns.split()):
             return Form(boxes)

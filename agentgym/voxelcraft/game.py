@@ -12,8 +12,6 @@ from agentgym.voxelcraft.scene import HudView, WorldView
 from agentgym.voxelcraft.view.renderer import Renderer
 from agentgym.voxelcraft.world import World
 
-_NONE: frozenset[str] = frozenset()
-
 
 class VoxelGame:
     world: World
@@ -27,7 +25,7 @@ class VoxelGame:
     def start(self, start: Start) -> None:
         world = self.world = stage.build(start)
         self._hands = Hands(world)
-        self.held = _NONE
+        self.held = frozenset()
         screen = start.task.screen
         furnace = next(iter(world.furnaces.values())) if screen == "furnace" else None
         self.menu = Menu(screen, world, furnace) if screen else None
@@ -39,13 +37,12 @@ class VoxelGame:
         pressed, self.held = buttons - self.held, buttons
         if self.menu:
             self._work_menu(self.menu, controls, pressed)
-            self._hands.tick(_NONE, _NONE)
+            self._hands.tick(frozenset(), frozenset())
         else:
             player.turn(controls.yaw, controls.pitch)
-            if pressed:
-                self._press_keys(pressed)
+            self._press_keys(pressed)
             self.menu = self.menu or self._hands.tick(buttons, pressed)
-        player.tick(self.world.cells, _NONE if self.menu else buttons)
+        player.tick(self.world.cells, frozenset() if self.menu else buttons)
         self.world.tick()
 
     def frame(self) -> np.ndarray:
@@ -88,8 +85,6 @@ class VoxelGame:
     def _work_menu(self, menu: Menu, controls: Controls, pressed: frozenset[str]) -> None:
         if controls.yaw or controls.pitch:
             menu.move(controls.yaw / DEGREES_PER_UNIT, controls.pitch / DEGREES_PER_UNIT, self._reach)
-        if not pressed:
-            return
         for button in sorted(pressed):  # a set's order differs between processes
             menu.press(button, shift="sneak" in controls.buttons)
         if "inventory" in pressed or "ESC" in pressed:

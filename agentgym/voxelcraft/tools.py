@@ -60,12 +60,9 @@ def breaking_ticks(item: str | None, block: str) -> float:
 
 
 def _material(block: str) -> str:
-    known = facts.blocks()[block]
     if block.endswith("_leaves"):
         return "leaves"
-    if known.material is None and "diamond_pickaxe" in known.harvest_tools:
-        return "rock"
-    return _MATERIALS.get(block) or known.material or ""
+    return _MATERIALS.get(block) or facts.blocks()[block].material or ""
 
 
 @cache

@@ -88,12 +88,10 @@ class World:
     def tick(self) -> None:
         for furnace in self.furnaces.values():
             furnace.tick()
-        if self.mobs:
-            self.mobs = [mob for mob in self.mobs if mob.health > 0]
-            for mob in self.mobs:
-                mob.tick(self.cells, self.player, self.rng)
-        if self.litter:
-            self.litter = [litter for litter in self.litter if self._stays(litter)]
+        self.mobs = [mob for mob in self.mobs if mob.health > 0]
+        for mob in self.mobs:
+            mob.tick(self.cells, self.player, self.rng)
+        self.litter = [litter for litter in self.litter if self._stays(litter)]
 
     def figures(self) -> tuple[Figure, ...]:
         lying = [Figure(litter.stack[0], litter.body.feet, is_item=True) for litter in self.litter]

@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 from weakref import finalize
 
-from agentgym.errors import InputError
 from trainers.algorithms.run import Run
 from trainers.clients.chat_endpoint import RequestFailed, Unfinished, finished_text
 from trainers.clients.endpoint_messages import for_endpoint
 from trainers.config.endpoint_settings import EndpointSettings
+from trainers.config.stages import about
 from trainers.modeling import models
 from trainers.samplers.base import Request
 from trainers.samplers.torch_backend.sampler import TorchSampler
@@ -20,10 +20,8 @@ _ABOUT_MEDIA = re.compile(r"HTTP 500.*(image|audio|vision|multimodal)", re.I)  #
 
 class LocalTeacher:
     def __init__(self, name: str, max_tokens: int, run: Run) -> None:
-        try:
+        with about("algorithm.hints"):
             self._policy = models.load_policy(name, run.config.hardware)
-        except InputError as error:
-            raise InputError(f"algorithm.hints: {error}") from error
         self._sampler, self._encoder = TorchSampler(self._policy), self._policy.encoder()
         self._max_tokens, self._say = max_tokens, run.say
         self._warned = False

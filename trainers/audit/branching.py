@@ -4,12 +4,13 @@ import copy
 import random
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from agentgym.errors import EnvError, InputError
+from agentgym.errors import EnvError, InputError, explaining
 from trainers.audit.settings import AuditSettings
 from trainers.data.records import Step, Trajectory
 from trainers.rollout.agents import ModelAgent
@@ -116,12 +117,8 @@ def _discounted(steps: Sequence[Step], gamma: float) -> float:
 def copy_env(chat: Chat, rng: random.Random | None = None) -> Chat:
     """A deep copy. With `rng`, every random generator inside the copy is seeded anew from it."""
     copied: dict[int, Any] = {}
-    try:
+    with explaining(partial(_fails, "copy.deepcopy"), Exception):
         twin = copy.deepcopy(chat, copied)
-    except InputError:
-        raise
-    except Exception as error:  # whatever holds a lock, a socket or a process fails in its own way
-        raise cannot_copy(f"copy.deepcopy fails with {type(error).__name__}: {error}") from error
     if twin.unwrapped is chat.unwrapped:
         raise cannot_copy("copy.deepcopy gives the same object back")
     if rng:
@@ -133,12 +130,8 @@ def copy_env(chat: Chat, rng: random.Random | None = None) -> Chat:
 def check_copies(states: Sequence[State]) -> None:
     """Raise unless each copy repeats its step. One that shares state with its original will not."""
     for state in states:
-        try:
+        with explaining(partial(_fails, "a copy's step"), Exception):
             faithful = state.repeats()
-        except InputError:
-            raise
-        except Exception as error:
-            raise cannot_copy(f"a copy's step fails with {type(error).__name__}: {error}") from error
         if not faithful:
             raise cannot_copy(
                 f"a copy of task {state.rollout.task.task_id!r} did not go on as the original had. "
@@ -151,6 +144,11 @@ def cannot_copy(cause: str) -> InputError:
         f"The audit branches from copies of the environment, and this one cannot be copied: {cause}. "
         "A __deepcopy__ method can say how it is done."
     )
+
+
+def _fails(work: str, error: Exception) -> InputError:
+    """Whatever holds a lock, a socket or a process fails in its own way."""
+    return cannot_copy(f"{work} fails with {type(error).__name__}: {error}")
 
 
 def _copy_episode(episode: Episode, rng: random.Random, chat: Chat) -> Episode:

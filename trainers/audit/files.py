@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from agentgym.common.formats import check_format
-from agentgym.errors import InputError
+from agentgym.errors import explaining
 from trainers.common.stored_files import stored_text
 
 AUDIT_FORMAT = 1
@@ -28,8 +28,13 @@ def rows(result: dict[str, Any]) -> list[tuple[str, list[Cell]]]:
 
 def read_summary(path: Path) -> dict[str, Any]:
     """What a report shows of the audit in this file."""
+
+    def fault(error: Exception) -> str:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        return f"{path} is a file, not a run's folder, and is no audit's result: {cause}"
+
     text = stored_text(path)
-    try:
+    with explaining(fault, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         result = json.loads(text)
         table = rows(result)
         check_format(path, result["format"], AUDIT_FORMAT)
@@ -42,13 +47,6 @@ def read_summary(path: Path) -> dict[str, Any]:
             "columns": COLUMNS,
             "rows": table,
         }
-    except InputError:
-        raise
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise InputError(
-            f"{path} is a file, not a run's folder, and is no audit's result: {cause}"
-        ) from error
 
 
 def _cell(estimate: dict[str, Any]) -> Cell:

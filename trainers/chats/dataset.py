@@ -1,8 +1,8 @@
 """Conversations as rollouts, for supervised training."""
 
-import hashlib
 from pathlib import Path
 
+from agentgym.common.files import file_sha256
 from agentgym.common.tags import END_THINK, THINK
 from trainers.chats.reading import read_conversations
 from trainers.data.records import Group, Step, Task, Trajectory
@@ -26,8 +26,7 @@ class ChatDataset:
         self._conversations = {f"row {conversation.number}": conversation for conversation in conversations}
         self._ids = list(self._conversations)
         self._encoder, self._max_context = encoder, max_context
-        with path.open("rb") as file:
-            self.hash = hashlib.file_digest(file, "sha256").hexdigest()
+        self.hash = file_sha256(path)
 
     def __len__(self) -> int:
         return len(self._ids)

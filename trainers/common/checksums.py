@@ -1,10 +1,10 @@
 """A folder's list of SHA-256 checksums, by which damage is found before the files are trusted."""
 
-import hashlib
 import json
 from collections.abc import Iterable
 from pathlib import Path
 
+from agentgym.common.files import file_sha256
 from trainers.common.stored_files import DamagedFile, Shape, read_json
 
 FILE_NAME = "checksums.json"
@@ -17,7 +17,7 @@ class _Listing(Shape):
 
 
 def of_files(paths: Iterable[Path]) -> dict[str, str]:
-    return {path.name: _sha256(path) for path in paths}
+    return {path.name: file_sha256(path) for path in paths}
 
 
 def write(folder: Path, sha256: dict[str, str]) -> None:
@@ -32,7 +32,7 @@ def verify(folder: Path, paths: Iterable[Path]) -> None:
     if missing := listed.keys() - present.keys():
         raise DamagedFile(f"{folder / min(missing)} is missing.")
     for name, path in present.items():
-        if listed.get(name) != _sha256(path):
+        if listed.get(name) != file_sha256(path):
             raise DamagedFile(f"{path} does not match its checksum.")
 
 
@@ -51,8 +51,3 @@ def model_fault(folder: Path) -> str:
     except DamagedFile as error:
         return str(error)
     return ""
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from trainers.common.errors import Interrupted
@@ -19,24 +19,18 @@ def no_poll() -> None:
 def deferred_signals() -> Iterator[Poll]:
     """Yield a function that raises `Interrupted` once a signal has come. A second signal acts at once."""
     received: list[int] = []
-    previous_handlers: dict[int, Any] = {}
-
-    def restore() -> None:
-        for number, handler in previous_handlers.items():
-            signal.signal(number, handler)
+    handlers = ExitStack()  # closing it puts the previous ones back
 
     def note(number: int, frame: Any) -> None:
         received.append(number)
-        restore()
+        handlers.close()
 
     def poll() -> None:
         if received:
             raise Interrupted(received[0])
 
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            previous_handlers[number] = signal.signal(number, note)
-    try:
+    with handlers:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                handlers.callback(signal.signal, number, signal.signal(number, note))
         yield poll
-    finally:
-        restore()

@@ -4,10 +4,10 @@ import io
 import logging
 import os
 import sys
-import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stderr
+from traceback import format_exception
 from typing import Any, TextIO
 
 from agentgym.common.terminal import one_line, visible
@@ -22,7 +22,7 @@ def escape_diagnostics() -> None:
     warnings.formatwarning = lambda *args, **kwargs: visible(_standard_format(*args, **kwargs))
     if logging.lastResort:
         logging.lastResort.setFormatter(_EscapingFormatter())
-    sys.excepthook = _print_traceback
+    sys.excepthook = lambda *exc_info: sys.stderr.write(visible("".join(format_exception(*exc_info))))
 
 
 def escaping_usage_errors(argv: Sequence[str]) -> AbstractContextManager[object]:
@@ -67,7 +67,3 @@ class _Escaping(io.StringIO):
 class _EscapingFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return visible(super().format(record))
-
-
-def _print_traceback(*exc_info: Any) -> None:
-    sys.stderr.write(visible("".join(traceback.format_exception(*exc_info))))

@@ -10,7 +10,7 @@ from typing import Any
 
 from agentgym.common.files import atomic_file
 from agentgym.common.formats import check_format
-from agentgym.errors import InputError
+from agentgym.errors import explaining
 from trainers.data import stored_media
 from trainers.data.records import Group, Media, Step, Task, Tokens, Trajectory
 
@@ -67,13 +67,11 @@ def stored_lines(path: Path) -> Iterator[Iterator[dict[str, Any]]]:
         check_format(path, line["format"], TRAJECTORY_FORMAT)
         return line
 
-    try:
-        with gzip.open(path) as file:
-            yield map(parse, file)
-    except InputError:
-        raise
-    except _DAMAGE as error:
-        raise InputError(f"{path} is not a whole trajectory file: {error!r}") from error
+    with (
+        explaining(lambda error: f"{path} is not a whole trajectory file: {error!r}", *_DAMAGE),
+        gzip.open(path) as file,
+    ):
+        yield map(parse, file)
 
 
 def group_of(line: dict[str, Any]) -> Group:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from agentgym.errors import InputError, unknown
+from agentgym.errors import InputError, check_known
 from agentgym.questions.folders import stem
 from agentgym.questions.hub import find_set
 from trainers.config.eval_config import EvalConfig, check_eval, layer_eval
@@ -91,8 +91,7 @@ def evaluate_suite(
         raise InputError("To resume a suite, give its folder as `out`.")
     configs, files = {}, {}
     for part in parts or suite.parts:
-        if part not in suite.parts:
-            raise unknown(f"part of {name}:", part, suite.parts)
+        check_known(f"part of {name}:", part, suite.parts)
         if out is not None:
             files[part] = Destination(Path(out).expanduser() / f"{part}.json", resume, overwrite)
             files[part].check()
@@ -111,8 +110,7 @@ def evaluate_suite(
 
 def resolve_suite(name: str, settings: dict[str, Any]) -> EvalConfig:
     """The settings that all the parts share. A model that agentgym trained keeps its own prompt."""
-    if name not in SUITES:
-        raise unknown("suite", name, SUITES)
+    check_known("suite", name, SUITES)
     return layer_eval(_protocol(SUITES[name]), settings)
 
 

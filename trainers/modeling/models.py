@@ -3,8 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from transformers import (
     GenerationConfig,
 )
 
-from agentgym.errors import InputError
+from agentgym.errors import InputError, explaining
 from trainers.config.model_settings import model_location
 from trainers.config.settings import HardwareSettings, LoraSettings, VisionSettings, validate
 from trainers.config.stored_settings import is_checkpoint, run_settings, starting_model
@@ -176,17 +176,12 @@ def _open_inputs(location: str, config: Any, settings: VisionSettings | None) ->
         return processor.tokenizer, Vision(processor, config, settings.processor if settings else None)
 
 
-@contextmanager
-def _opening(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # the hub, transformers and safetensors share no error type
+def _opening(name: str) -> AbstractContextManager[None]:
+    def cannot_open(error: Exception) -> str:
         cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"Cannot open the model {name!r} (expected a shipped model, a folder or a hub name): {cause}"
-        ) from error
+        return f"Cannot open the model {name!r} (expected a shipped model, a folder or a hub name): {cause}"
+
+    return explaining(cannot_open, Exception)  # the hub, transformers and safetensors share no error type
 
 
 def _open_adapter(folder: Path, base_name: str, dtype: torch.dtype | str) -> tuple[Any, str]:
@@ -239,7 +234,5 @@ def _add_adapter(model: Any, lora: LoraSettings, seed: int, text_only: bool) -> 
         config.exclude_modules = rf"(?!({'|'.join(names)})(\.|$)).*"
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        try:
+        with explaining(lambda error: f"lora.modules does not fit this model: {error}", ValueError):
             return get_peft_model(model, config)
-        except ValueError as error:
-            raise InputError(f"lora.modules does not fit this model: {error}") from error

@@ -15,6 +15,7 @@ from trainers.common.signals import Poll, no_poll
 from trainers.config.endpoint_settings import JUDGE_KEY_VARIABLE
 from trainers.config.reward_settings import EXPERT, RewardSettings
 from trainers.config.settings import HardwareSettings
+from trainers.config.stages import about
 from trainers.data.records import Step
 from trainers.modeling import models
 from trainers.modeling.scorer import Scorer
@@ -102,10 +103,8 @@ class LocalJudge(Judge):
     """
 
     def __init__(self, name: str, hardware: HardwareSettings) -> None:
-        try:
+        with about("rewards.judge_model"):
             policy = models.load_policy(name, hardware)
-        except InputError as error:
-            raise InputError(f"rewards.judge_model: {error}") from error
         self._scorer, self._encoder = Scorer(policy), policy.encoder()
         self._grades = [self._encoder.reply(str(grade))[:-1] for grade in range(_TOP_GRADE + 1)]
 

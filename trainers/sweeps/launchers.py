@@ -72,26 +72,22 @@ def local_share(slot: int, slots: int) -> dict[str, str]:
 def launcher(jobs: list[Job], slots: int, ray_address: str | None, quiet: bool) -> Iterator[Launch]:
     """Yield the function that starts a job: on Ray, in a process, or here if there are no `slots`."""
     if ray_address is not None and jobs:
-        with _on_ray(jobs, ray_address) as launch:
-            yield launch
+        from trainers.distributed.ray_cluster import joined_cluster, place
+        from trainers.sweeps.on_ray import RayJob, check_fits
+
+        for job in jobs:
+            if job.first.cluster.rollout_workers or job.first.cluster.learner_ranks:
+                raise InputError(
+                    f"Method {job.method} has Ray place its own workers. Use --jobs, and not --ray."
+                )
+        with joined_cluster(ClusterSettings(address=ray_address), jobs[0].first.hardware):
+            for job in jobs:
+                check_fits(job.method, place(job.first.hardware))
+            yield lambda job, slot: RayJob(_pickled(job), job.log, place(job.first.hardware))
     elif slots:
         yield lambda job, slot: JobProcess(_pickled(job), job.log, local_share(slot, slots))
     else:
         yield lambda job, slot: RunHere(job, quiet)
-
-
-@contextmanager
-def _on_ray(jobs: list[Job], address: str) -> Iterator[Launch]:
-    from trainers.distributed.ray_cluster import joined_cluster, place
-    from trainers.sweeps.on_ray import RayJob, check_fits
-
-    for job in jobs:
-        if job.first.cluster.rollout_workers or job.first.cluster.learner_ranks:
-            raise InputError(f"Method {job.method} has Ray place its own workers. Use --jobs, and not --ray.")
-    with joined_cluster(ClusterSettings(address=address), jobs[0].first.hardware):
-        for job in jobs:
-            check_fits(job.method, place(job.first.hardware))
-        yield lambda job, slot: RayJob(_pickled(job), job.log, place(job.first.hardware))
 
 
 def _pickled(job: Job) -> Pickled:

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from agentgym.errors import EnvError, InputError, require
+from agentgym.errors import EnvError, InputError, explaining, require
 from agentgym.questions.fields.prompts import Prompt
 from agentgym.questions.fields.reading import Reading
 from agentgym.questions.records import Picture, Question
@@ -92,10 +92,8 @@ def _without_outer_placeholders(text: str) -> str:
 
 def _source(text: str, folder: Path) -> bytes | Path:
     if found := _BASE64.match(text):
-        try:
+        with explaining(lambda error: f"its picture is not valid base64: {error}.", ValueError):
             return base64.b64decode(text[found.end() :])
-        except ValueError as error:
-            raise InputError(f"its picture is not valid base64: {error}.") from error
     if text.startswith(("http://", "https://")):
         raise _NoPicture(f"{text[:80]!r} is an address, and nothing is downloaded")
     name = text.removeprefix("file://").replace("\\", "/")

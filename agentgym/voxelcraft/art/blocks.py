@@ -5,7 +5,7 @@ from functools import cache, partial
 import numpy as np
 
 from agentgym.blocks import facts
-from agentgym.errors import unknown
+from agentgym.errors import check_known
 from agentgym.voxelcraft.art.paint import finished, paint
 from agentgym.voxelcraft.art.tables import recipes
 
@@ -15,8 +15,7 @@ TOP, SIDE, BOTTOM = range(3)
 @cache
 def block_faces(name: str) -> np.ndarray:
     """uint8 [3, 16, 16, 4]: the top, side and bottom of the whole cell, of which a box shows its own part."""
-    if name not in facts.blocks():
-        raise unknown("block", name, facts.blocks())
+    check_known("block", name, facts.blocks())
     return finished(np.stack([_face(face, name) for face in (TOP, SIDE, BOTTOM)]))
 
 

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from agentgym.blocks import facts
-from agentgym.errors import unknown
+from agentgym.errors import check_known
 from agentgym.voxelcraft.art.blocks import SIDE, TOP, block_faces, side, top
 from agentgym.voxelcraft.art.paint import SIZE, X, Y, finished, paint
 from agentgym.voxelcraft.art.stencils import shaded
@@ -23,8 +23,7 @@ RIM_LIGHT = 0.7
 @cache
 def icon(item: str) -> np.ndarray:
     """uint8 [16, 16, 4]."""
-    if item not in facts.items():
-        raise unknown("item", item, facts.items())
+    check_known("item", item, facts.items())
     (recipe,) = recipes("icons", item)
     return paint(recipe, top=top, side=side, block=isometric, icon=icon)
 

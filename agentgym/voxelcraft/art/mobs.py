@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agentgym.blocks import facts
-from agentgym.errors import unknown
+from agentgym.errors import check_known
 from agentgym.voxelcraft.art.paint import finished, paint
 from agentgym.voxelcraft.art.tables import table
 from agentgym.voxelcraft.scene import Point
@@ -28,8 +28,7 @@ class Part(NamedTuple):
 @cache
 def model(name: str) -> tuple[Part, ...]:
     """Scaled to the mob's height in the game."""
-    if name not in facts.mobs():
-        raise unknown("mob", name, facts.mobs())
+    check_known("mob", name, facts.mobs())
     look = _look(name)
     boxes = [box for box in _boxes(look["plan"]) if box[0] in BARE_PARTS or box[0] in look]
     scale = facts.mobs()[name].height / max(corners[4] for _, corners, _ in boxes)

@@ -8,8 +8,8 @@ from functools import cache
 
 import numpy as np
 
+from agentgym.blocks import facts
 from agentgym.voxelcraft.forms import CUBE, form
-from agentgym.voxelcraft.geometry import block_names
 from agentgym.voxelcraft.view.quads import Quad, block_quads
 
 QUAD = np.dtype(
@@ -52,7 +52,7 @@ class Library:
         self.quads = np.zeros(_MOST_QUADS, QUAD)
         self.textures = np.zeros((_MOST_TEXTURES, TEXELS), np.uint32)
         self.covers = np.full(1 << 16, UNLOADED, np.uint16)  # by any value that a cell can hold
-        self.block_spans = np.zeros((len(block_names()), 2), np.int64)
+        self.block_spans = np.zeros((len(facts.blocks()), 2), np.int64)
 
     def model(self, make: Maker, name: str) -> Span:
         with self._lock:
@@ -66,7 +66,7 @@ class Library:
             return self._spans[make, name]
 
     def load_block(self, index: int) -> None:
-        name = block_names()[index]
+        name = list(facts.blocks())[index]
         first, end = self.block_spans[index] = self.model(block_quads, name)
         if CUBE not in form(name).boxes:
             self.covers[index] = PARTIAL if end > first else AIR

@@ -58,7 +58,7 @@ class Vision:
         self._trial = lru_cache(64)(self._trial_uncached)
         self._needs_no_resizing = lru_cache(64)(self._needs_no_resizing_uncached)
         self._id_of = lru_cache(8)(processor.tokenizer.convert_tokens_to_ids)
-        self.image_tokens = lru_cache(64)(self._image_tokens_uncached)
+        self.image_tokens = lru_cache(64)(lambda size: tuple(self._trial(size)["input_ids"][0].tolist()))
 
         named = {value for name, value in vars(config).items() if _PLACEHOLDER_SETTING.fullmatch(name)}
         added = processor.tokenizer.added_tokens_decoder
@@ -158,9 +158,6 @@ class Vision:
             elif name not in ("input_ids", "attention_mask"):
                 inputs[name] = value.to(ids.device) if isinstance(value, Tensor) else value
         return inputs
-
-    def _image_tokens_uncached(self, size: Size) -> Tokens:
-        return tuple(self._trial(size)["input_ids"][0].tolist())
 
     def _needs_no_resizing_uncached(self, size: Size) -> bool:
         """Whether resizing changes nothing. For small frames it would be half of the processor's time."""
