@@ -111,6 +111,7 @@ def _blocks_in_sight(blocks: np.ndarray, eye: Point, frame: Axes, slopes: tuple[
     margin_x = _BLOCK_RADIUS * math.sqrt(1 + slopes[0] ** 2)
     margin_y = _BLOCK_RADIUS * math.sqrt(1 + slopes[1] ** 2)
     rows, distances = np.empty(len(blocks), np.int64), np.empty(len(blocks), np.int64)
+    starts = np.zeros(FOG_END + 2, np.int64)
     count = 0
     for row in range(len(blocks)):
         offset = blocks[row, 0] + 0.5 - eye[0], blocks[row, 1] + 0.5 - eye[1], blocks[row, 2] + 0.5 - eye[2]
@@ -121,8 +122,15 @@ def _blocks_in_sight(blocks: np.ndarray, eye: Point, frame: Axes, slopes: tuple[
             and offset[0] ** 2 + offset[2] ** 2 < FOG_END**2
         ):
             rows[count], distances[count] = row, int(min(math.sqrt(_dot(offset, offset)), FOG_END))
+            starts[distances[count] + 1] += 1
             count += 1
-    return rows[np.argsort(distances[:count], kind="mergesort")]
+    for distance in range(FOG_END):
+        starts[distance + 1] += starts[distance]
+    order = np.empty(count, np.int64)
+    for index in range(count):
+        order[starts[distances[index]]] = rows[index]
+        starts[distances[index]] += 1
+    return order
 
 
 @inlined
