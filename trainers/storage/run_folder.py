@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -209,6 +210,7 @@ def numbered_files(folder: Path, suffix: str = "") -> dict[int, Path]:
 
 def describes_episodes(metric: str) -> bool:
     """Whether the metric is about the episodes, which in supervised training a demonstrator plays."""
+    metric = re.sub("^mix/[^/]+/", "", metric)  # the same, of one member
     return metric.startswith(("reward", "env/")) or metric in _EPISODE_METRICS
 
 

@@ -55,7 +55,9 @@ def wandb_copy(
         except Exception as error:  # the client's failures share no base class
             if not failed:
                 cause = without_secrets(str(error).strip().partition("\n")[0] or type(error).__name__)
-                say(f"Warning: wandb failed ({cause}). Training is not affected. --resume sends the rest.")
+                # A stage that is over is not opened again.
+                advice = "" if isinstance(folder, StageFolder) else " --resume sends the rest."
+                say(f"Warning: wandb failed ({cause}). Training is not affected.{advice}")
             failed = True
 
     attempt(lambda: say(copy.open(settings.wandb_project)))
@@ -92,7 +94,8 @@ class _Copy:
         if run.disabled:
             return "wandb is disabled by its own settings."
         # An offline run cannot be continued. It starts at step 0, and so replaces the earlier copy.
-        self._next_step, own = run.step, Path(run.dir).parent
+        # `run.step` would not do: in a resumed run it is 0 until something is logged.
+        self._next_step, own = run.summary.get("update", -1) + 1, Path(run.dir).parent
         for earlier in home.glob(f"offline-run-*-{run.id}*"):
             if earlier.name != own.name:
                 shutil.rmtree(earlier)
@@ -142,6 +145,11 @@ def _evaluation(result: dict[str, Any] | None) -> dict[str, float]:
         **{name: result[name] for name in _SCORES if name in result},
         **dict(zip(("success_low", "success_high"), result["ci95"], strict=True)),
         **{f"category/{name}": own["success_rate"] for name, own in result["by_category"].items() if name},
-        **{f"env/{name}": value for name, value in result.get("metrics", {}).items()},
+        **{
+            f"mix/{member}/{name}": own[name]
+            for member, own in result.get("by_env", {}).items()
+            for name in _SCORES
+        },
+        **result.get("metrics", {}),
     }
     return {f"eval/{name}": value for name, value in values.items()}

@@ -1,16 +1,18 @@
-"""The real client, offline. Its files are read back record by record."""
+"""The real client, offline but for one test on loopback. Its files are read back record by record."""
 
 import json
 import shutil
 import struct
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
 from trainer_kit import COIN, metrics_of, small_config, weights_of
+from wandb_kit import wandb_server
 
 from agentgym.errors import MissingExtra
-from trainers import resolve, sweep, train
+from trainers import evaluate, resolve, sweep, train
 from trainers.common.redaction import HIDDEN, without_secrets
 from trainers.config.settings import SaveSettings
 from trainers.storage.run_folder import RunFolder
@@ -113,18 +115,24 @@ def test_a_run_that_crashed_past_its_checkpoint_goes_on_as_the_same_run(tmp_path
     assert settings["sampling"]["max_new_tokens"] == config.sampling.max_new_tokens
 
 
-def test_steps_that_the_server_has_are_not_sent_again(tmp_path, monkeypatch):
-    """A stand-in: only a server can tell the client at which step a run goes on."""
+def test_steps_that_the_server_has_are_not_sent_again(tmp_path, monkeypatch, capsys):
     folder = RunFolder(tmp_path)
     folder.write_config("updates = 4")
-    for update in range(1, 5):
-        folder.log(update, {"loss": update / 10, "success_rate": 1.0, "demonstrated": 1.0})
-    monkeypatch.setattr(wandb.Run, "step", 3)
-    with wandb_copy(SaveSettings(wandb=True), folder, print) as send:
-        send(), send()
-    assert [(step["_step"], step["train/loss"]) for step in history(tmp_path)] == [(3, 0.3), (4, 0.4)]
-    assert "train/success_rate" not in history(tmp_path)[0]
-    assert history(tmp_path)[0]["demonstrator/success_rate"] == 1
+    with wandb_server() as server:
+        monkeypatch.setenv("WANDB_BASE_URL", server.url)
+        monkeypatch.setenv("WANDB_API_KEY", "a" * 40)
+        monkeypatch.setenv("WANDB_MODE", "online")
+        for updates in ((1, 2), (3, 4)):
+            with wandb_copy(SaveSettings(wandb=True), folder, print) as send:
+                for update in updates:
+                    folder.log(update, {"loss": update / 10, "success_rate": 1.0, "demonstrated": 1.0})
+                    send()
+    steps = list(map(json.loads, server.history))
+    assert [(step["_step"], step["train/loss"]) for step in steps] == [(at, at / 10) for at in range(1, 5)]
+    assert "train/success_rate" not in steps[0] and steps[0]["demonstrator/success_rate"] == 1
+    logs = "".join(path.read_text() for path in tmp_path.glob("wandb/run-*/logs/debug-internal.log"))
+    assert logs and "ignoring partial history" not in logs
+    assert "wandb failed" not in capsys.readouterr().out
 
 
 def test_training_outlives_the_client_and_a_resume_sends_the_rest(tmp_path, monkeypatch, capsys):
@@ -144,8 +152,28 @@ def test_training_outlives_the_client_and_a_resume_sends_the_rest(tmp_path, monk
     assert weights_of(tmp_path / "hurt") == weights_of(tmp_path / "plain")
     assert not (tmp_path / "plain" / "wandb").exists()
 
+    with suppress(Exception, SystemExit):  # as at the end of a process. The client reports its dead service
+        wandb.teardown()
     train(tracked(), tmp_path / "hurt", resume=True, quiet=True)
     assert_whole(tmp_path / "hurt", 4)
+
+
+def test_a_mix_s_members_and_an_environment_s_numbers_are_sent(tmp_path):
+    folder, members = RunFolder(tmp_path), {"a": {"env": COIN}, "b": {"env": COIN}}
+    folder.write_config("updates = 1")
+    folder.log(1, {"demonstrated": 1.0, "mix/a/success_rate": 1.0, "mix/a/tasks": 2})
+    result = evaluate(env="mix", env_args=members, agent="random")
+    folder.write_evaluation(1, result | {"metrics": {"env/f1": 0.25}})
+    with wandb_copy(SaveSettings(wandb=True), folder, print) as send:
+        send()
+    (step,) = history(tmp_path)
+    assert (step["demonstrator/mix/a/success_rate"], step["train/mix/a/tasks"]) == (1, 2)
+    assert step["eval/env/f1"] == 0.25 and step["eval/n"] == result["n"]
+    for name, own in result["by_env"].items():
+        assert [step[f"eval/mix/{name}/{key}"] for key in ("n", "success_rate")] == [
+            own["n"],
+            own["success_rate"],
+        ]
 
 
 def test_a_client_that_cannot_start_is_a_warning_and_only_the_leader_starts_one(tmp_path):
@@ -199,7 +227,8 @@ def test_no_secret_is_in_any_file_of_the_client_s(tmp_path, monkeypatch):
     folder = RunFolder(tmp_path)
     folder.write_config(
         'rewards.judge_extra = \'{"user": "damson-jam"}\'\n[env_args]\napi_key = "plum-pudding"\n'
-        'retriever = "http://me:fig-roll@127.0.0.1:9/retrieve?code=pear-tart"\nlogin = "quince-jelly"\nlevel = "hard"'
+        'retriever = "http://me:fig-roll@127.0.0.1:9/retrieve?code=pear-tart"\n'
+        'login = "quince-jelly"\nlevel = "hard"'
     )
     folder.log(1, {"loss": 0.5})
     with wandb_copy(SaveSettings(wandb=True), folder, print) as send:
