@@ -45,7 +45,9 @@ function differencesCard() {
   const contents = () => {
     const { rows } = chosenComparison();
     const tables = unique(rows.map((row) => row.evaluation))
-      .map((evaluation) => differenceTable(evaluation, rows.filter((row) => row.evaluation === evaluation)));
+      .map((evaluation) => [evaluation, rows.filter((row) => row.evaluation === evaluation)])
+      .filter(([, own]) => own.length > 1 || REPORT.methods.length) // a lone file's score is shown above
+      .map(([evaluation, own]) => differenceTable(evaluation, own));
     return [tables, comparisonWarnings()];
   };
   const body = el("div.stack", contents());

@@ -4,7 +4,9 @@ const EVALUATIONS = REPORT.evaluations;
 
 function scoreCell(cell, column, colour) {
   if (!cell) return el("small", { title: "no score" }, "–");
-  return column.is_rate ? rateCell({ ...cell, n: cell.tasks }, colour) : el("b", number(cell.value, 4));
+  const node = column.is_rate ? rateCell({ ...cell, n: cell.tasks }, colour) : el("div", el("b", number(cell.value, 4)));
+  if (cell.partial) node.querySelector("b").append("*");
+  return node;
 }
 
 function scoresCard({ name, columns }) {
@@ -21,12 +23,10 @@ function filesCard() {
   const link = (count, at, ending) => (count ? el("a", { href: `#failures?${new URLSearchParams({ file: files[at].name, ending })}` }, count) : 0);
   const rows = files.map((file, at) =>
     [el("span", { title: file.path }, file.name), file.agent, file.env, file.won, link(file.lost, at, LOSSES), link(file.errors, at, "error")]);
-  const rules = unique(files.map((file) => file.success_rule).filter(Boolean));
   const departures = files.filter((file) => file.departures.length)
     .map((file) => `${file.name} departs from the published protocol: ${file.departures.join("; ")}.`);
   return card("Episodes", "An episode that ended in an error has no score, and is in no success rate.",
     el("div.files", table(["Evaluation", "Agent", "Environment", "Won", "Lost", "Errors"], rows)),
-    rules.map((rule) => el("p.note", `${files.filter((file) => file.success_rule === rule).map((file) => file.name).join(", ")}: ${rule}`)),
     warningList(departures));
 }
 

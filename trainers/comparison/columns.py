@@ -38,9 +38,9 @@ def is_benchmark(name: str) -> bool:
 
 
 def _heading(name: str) -> str:
-    key = _key(found.name if (found := find_set(name)) else name).replace("picktwo", "pick2")
-    return next((heading for heading in _HEADINGS if _key(heading) == key), "")
+    return next((heading for heading in _HEADINGS if _key(heading) == _key(name)), "")
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[-_ ']", "", name.lower())
+    name = found.name if (found := find_set(name)) else name
+    return re.sub(r"[-_ ']", "", name.lower()).replace("picktwo", "pick2")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
+from math import isclose
 from statistics import fmean
 from typing import Literal
 
@@ -50,7 +51,7 @@ class Row:
     @property
     def has_own_return(self) -> bool:
         """Whether the mean return says more than the success rate."""
-        return self.mean_return is not None and abs(self.mean_return - self.success.value) > 1e-9
+        return self.mean_return is not None and not isclose(self.mean_return, self.success.value)
 
 
 @dataclass(frozen=True)
@@ -116,8 +117,8 @@ def compare(
         by_category: Add rows for each type of task.
 
     Returns:
-        `rows`, each with its `name`, its `success` (`value`, `low`, `high`) and its paired `differences`;
-        and `warnings` on whatever makes the comparison unfair.
+        `rows`, each with its `name`, `success` (`value`, `low`, `high`), `mean_return` and paired
+        `differences`; and `warnings` on whatever makes the comparison unfair.
     """
     if not sources:
         raise InputError("Give evaluation files, run folders or a sweep's folder to compare.")
@@ -188,6 +189,12 @@ def _warnings(pools: dict[str, Pool], pairs: Pairs) -> Iterator[str]:
         seeds = [run.seed for run in pool.runs]
         if None not in seeds and len(set(seeds)) < len(seeds):
             yield f"Runs of {name} have the same seed, so their agreement says little."
+    rules: dict[str, dict[str, None]] = {}
+    for name, pool in pools.items():
+        for rule in filter(None, (result.recorded.get("success_rule") for result in pool.results)):
+            rules.setdefault(str(rule), {})[name] = None
+    for rule, names in rules.items():
+        yield f"Success in {', '.join(names)}: {rule}"
     for first, second in pairs:
         ours, theirs = pools[first].tasks, pools[second].tasks
         if not (shared := ours & theirs):

@@ -21,14 +21,22 @@ _LATEX = str.maketrans(
         "`": r"\textasciigrave{}",
         "'": r"\textquotesingle{}",
         '"': r"\texttt{\char34}",
+        "\u2212": "$-$",
         "\u2028": " ",
         "\u2029": " ",
     }
 )
-# pdfLaTeX stops at a Greek letter, and names of methods have them.
-_GREEK = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma sigma"
-_GREEK += " tau upsilon varphi chi psi omega"
-_LATEX |= {code: f"$\\{name}$" for code, name in enumerate(_GREEK.split(), 0x3B1) if name != "-"}
+# pdfLaTeX stops at these, and names of methods have them.
+_MATH = {
+    "αβγδεζηθικλμνξ": "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi",
+    "πρςστυφχψω": "pi rho varsigma sigma tau upsilon varphi chi psi omega",
+    "ΓΔΘΛΞΠΣΦΨΩ≤≥≈≠∞": "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega leq geq approx neq infty",
+}
+_LATEX |= {
+    ord(sign): f"$\\{name}$"
+    for signs, names in _MATH.items()
+    for sign, name in zip(signs, names.split(), strict=True)
+}
 
 
 def markdown(text: str) -> str:

@@ -44,16 +44,25 @@ def gather(sources: Sequence[Source], apart: bool = False) -> tuple[dict[str, Re
 
     if apart:
         entries = _set_apart(list(map(_as_part_of_suite, entries)))
-    firsts = {entry.pool: entry for entry in reversed(entries)}
-    uses = Counter(entry.name for entry in firsts.values())
+    names = _row_names(entries)
     # A lone file joins the table of a sweep's evaluation on the same tasks.
     named = {_tasks(entry.result): entry.evaluation for entry in reversed(entries) if entry.evaluation}
     tables: dict[str, ResultsByName] = {}
     for entry in entries:
         table = tables.setdefault(entry.evaluation or named.get(_tasks(entry.result), ""), {})
-        first = firsts[entry.pool]
-        table.setdefault((uses[first.name] > 1 and first.longer_name) or first.name, []).append(entry.result)
+        table.setdefault(names[entry.pool], []).append(entry.result)
     return tables, warnings
+
+
+def _row_names(entries: list[_Found]) -> dict[str, str]:
+    """Each pool's name. Two with the same would be taken for seeds of one method."""
+    firsts = {entry.pool: entry for entry in reversed(entries)}
+    uses = Counter(entry.name for entry in firsts.values())
+    names = {pool: (uses[own.name] > 1 and own.longer_name) or own.name for pool, own in firsts.items()}
+    # The file grpo.json may lie beside the run folder grpo.
+    uses = Counter(names.values())
+    files = {str(entry.result.path) for entry in entries}
+    return {pool: pool if uses[name] > 1 and pool in files else name for pool, name in names.items()}
 
 
 def _as_part_of_suite(entry: _Found) -> _Found:
@@ -73,21 +82,21 @@ def _set_apart(entries: list[_Found]) -> list[_Found]:
 
     def key(entry: _Found) -> str:  # data that has a hash may lie anywhere
         result = entry.result
-        return _tasks(result) + ("" if result.recorded.get("data_hash") else _subject(result)[1])
+        return _tasks(result) + ("" if result.recorded.get("data_hash") else subject(result)[1])
 
-    subjects = {key(entry): _subject(entry.result) for entry in reversed(entries)}
+    subjects = {key(entry): subject(entry.result) for entry in reversed(entries)}
     # Each question set has its own name for its held-out split, so that alone need not be said.
     differs = [len(set(values)) > 1 for values in zip(*subjects.values(), strict=True)]
-    differs[2] = len(set(subjects.values())) > len({subject[:2] for subject in subjects.values()})
+    differs[2] = len(set(subjects.values())) > len({own[:2] for own in subjects.values()})
     names = {
-        tasks: " ".join(filter(None, compress(subject, differs))) or subject[0] * any(differs)
-        for tasks, subject in subjects.items()
+        tasks: " ".join(filter(None, compress(own, differs))) or own[0] * any(differs)
+        for tasks, own in subjects.items()
     }
     names |= {key(entry): entry.evaluation for entry in reversed(entries) if entry.evaluation}
     return [replace(entry, evaluation=entry.evaluation or names[key(entry)]) for entry in entries]
 
 
-def _subject(result: Result) -> tuple[str, str, str]:
+def subject(result: Result) -> tuple[str, str, str]:
     """Short names for the environment, the data and the split."""
     arguments = result.recorded.get("env_args")
     data = arguments.get("data") if isinstance(arguments, dict) else None

@@ -13,17 +13,18 @@ from rich.text import Text
 
 from trainers.common.terminal import one_line
 from trainers.comparison.escaping import csv_cell, latex, markdown, markdown_table
-from trainers.comparison.wide import Column, WideTable
+from trainers.comparison.wide import NAME, Column, WideTable
 
 MISSING = "\u2013"
 
 _CSV_SUFFIXES = ("", " low", " high", " tasks")  # for the fields of a cell
+_LATEX_SIGNS = str.maketrans({"-": "$-$", MISSING: "--", "*": r"\rlap{$^*$}"})
 _GAP = 3
 
 
 def print_table(table: WideTable, console: Console, intervals: bool) -> None:
     """Columns that do not fit a terminal go on below, as a folded number could be misread."""
-    names = ["name", *map(one_line, table.names)]
+    names = [NAME, *map(one_line, table.names)]
     grouped = any(column.group for column in table.columns)
     parts: list[list[list[str]]] = []
     room = 0.0
@@ -50,7 +51,7 @@ def print_table(table: WideTable, console: Console, intervals: bool) -> None:
 
 
 def to_markdown(table: WideTable, intervals: bool) -> str:
-    header = ["name", *(column.title for column in table.columns)]
+    header = [NAME, *(column.title for column in table.columns)]
     warnings = "\n".join(f"- Warning: {markdown(warning)}" for warning in table.warnings)
     paragraphs = markdown_table(header, _lines(table, intervals)), _legend(table, intervals), warnings
     return "\n\n".join(filter(None, paragraphs)) + "\n"
@@ -72,7 +73,7 @@ def to_latex(table: WideTable, intervals: bool) -> str:
         lines += [_latex_row(spans), " ".join(rules)]
     lines += [_latex_row(["Method", *(latex(column.heading) for column in table.columns)]), r"\midrule"]
     for name, *texts in _lines(table, intervals):
-        numbers = [text.replace("-", "$-$").replace(MISSING, "--") for text in texts]
+        numbers = [text.translate(_LATEX_SIGNS) for text in texts]
         lines.append(_latex_row([latex(name), *numbers]))
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
@@ -84,7 +85,7 @@ def to_csv(table: WideTable, intervals: bool) -> str:
         for column in table.columns
         for index in range(len(_CSV_SUFFIXES) if intervals and column.is_rate else 1)
     ]
-    rows: list[list[object]] = [["name", *(column.title + _CSV_SUFFIXES[index] for column, index in fields)]]
+    rows: list[list[object]] = [[NAME, *(column.title + _CSV_SUFFIXES[index] for column, index in fields)]]
     for name in table.names:
         rows.append([name, *(own.cells[name][at] if name in own.cells else None for own, at in fields)])
     text = io.StringIO()
@@ -101,9 +102,11 @@ def _texts(table: WideTable, column: Column, intervals: bool) -> list[str]:
     def text(name: str) -> str:
         if not (cell := column.cells.get(name)):
             return MISSING
+        star = "*" * cell.partial
         if cell.low is None or cell.high is None:
-            return f"{cell.value:z.3f}"
-        return f"{100 * cell.value:.1f}" + f" ({100 * cell.low:z.1f} to {100 * cell.high:.1f})" * intervals
+            return f"{cell.value:z.3f}{star}"
+        interval = f" ({100 * cell.low:z.1f} to {100 * cell.high:.1f})" if intervals else ""
+        return f"{100 * cell.value:.1f}{star}{interval}"
 
     return list(map(text, table.names))
 

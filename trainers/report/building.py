@@ -67,8 +67,9 @@ def write_report(
     for method, own in zip(described, outcomes, strict=True):
         method["training_success"] = success_by_category(own)
 
+    must_match = bool(updates) or not files  # the task may be an evaluation's
     # Every method has its turn before any method's second seed.
-    chosen = choose([summaries[run] for run in in_turn(methods.values())], groups, updates, task)
+    chosen = choose([summaries[run] for run in in_turn(methods.values())], groups, updates, task, must_match)
     listing, contents = _browser(chosen, model, megabytes, notes, on_progress)
     stored = [summary for own in summaries.values() for summary in own]
     coverage = _coverage(stored, listing)

@@ -11,16 +11,17 @@ T = TypeVar("T")
 
 
 def choose(
-    runs: list[list[GroupSummary]], count: int, updates: Sequence[int], task: str
+    runs: list[list[GroupSummary]], count: int, updates: Sequence[int], task: str, must_match: bool = True
 ) -> list[GroupSummary]:
     """Up to `count` groups: with mixed outcomes, then with only their rewards differing, then flat ones.
 
-    Within each of these, runs take turns, and in each run its updates do.
+    Within each of these, runs take turns, and in each run its updates do. With `must_match`, it is an error
+    if no group is of `updates` and `task`.
     """
     wanted = [[group for group in stored if task in group.task_id] for stored in runs]
     if updates:
         wanted = [[group for group in stored if group.update.number in updates] for stored in wanted]
-    if (updates or task) and not any(wanted):
+    if must_match and (updates or task) and not any(wanted):
         numbers = [summary.update.number for summaries in runs for summary in summaries]
         held = f"Updates from {min(numbers)} to {max(numbers)} are stored." if numbers else "None is stored."
         raise InputError(f"No stored group matches --updates and --task. {held}")

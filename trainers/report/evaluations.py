@@ -26,6 +26,7 @@ class _Failure(Shape):
     """Older files lack some of these."""
 
     seed: int | None = None
+    total_reward: float | None = Field(None, alias="return")
     error: str | None = None
     ending: str | None = None
     task: str = ""
@@ -113,7 +114,8 @@ def _column(column: Column, names: list[str]) -> dict[str, Any]:
 def _summary(name: str, result: Result, failures: list[Episode]) -> dict[str, Any]:
     recorded, outcomes = result.recorded, [won for tries in result.outcomes.values() for won in tries]
     kinds = Counter((failure["category"], failure["ending"]) for failure in failures)
-    suite, numbers = recorded.get("suite"), recorded.get("metrics")
+    suite, metrics = recorded.get("suite"), recorded.get("metrics")
+    numbers = metrics.items() if isinstance(metrics, dict) else ()
     departures = suite.get("departures") if isinstance(suite, dict) else None
     return {
         "name": name,
@@ -123,9 +125,8 @@ def _summary(name: str, result: Result, failures: list[Episode]) -> dict[str, An
         "won": sum(outcomes),
         "lost": len(outcomes) - sum(outcomes),
         "errors": result.errors,
-        "success_rule": str(recorded.get("success_rule") or ""),
         "departures": list(map(str, departures)) if isinstance(departures, list) else [],
-        "numbers": list(numbers.items()) if isinstance(numbers, dict) else [],
+        "numbers": [(key, value) for key, value in numbers if isinstance(value, int | float)],
         "kinds": [{"category": kind[0], "ending": kind[1], "count": count} for kind, count in kinds.items()],
     }
 
@@ -141,12 +142,11 @@ def _failures(path: Path) -> list[Episode]:
         row, is_error = _Failure.model_validate(episode), episode["success"] is None
         failures.append(
             {
-                **row.model_dump(),
+                **row.model_dump(by_alias=True),
                 "episode": number,
                 "task_id": str(episode["task_id"]),
                 "category": str(episode.get("category") or ""),
                 "ending": "error" if is_error else row.ending or "terminated",
-                "return": episode.get("return"),
                 "replies": [shortened(reply, _LONGEST_TEXT) for reply in row.replies],
                 "reasoning": [shortened(text, _LONGEST_TEXT) for text in row.reasoning or ()],
             }

@@ -98,8 +98,10 @@ def _renamed(rows: ResultsByName, names: dict[Path, str]) -> ResultsByName:
     renamed: ResultsByName = {}
     for name, results in rows.items():
         for result in results:
-            # A run's earlier evaluation, given as a file, is no seed of its method.
-            own = names.get(result.path.parent.parent.resolve(), name) if result.training else name
+            if result.training:
+                own = names.get(result.path.parent.parent.resolve(), name)
+            else:  # a file is no seed of a method, even if it is named after one
+                own = str(result.path) if name in names.values() else name
             renamed.setdefault(own, []).append(result)
     return renamed
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from agentgym.errors import InputError
-from trainers.storage.evaluation_files import outcomes_by_task, read_evaluation
+from trainers.storage.evaluation_files import Episode, outcomes_by_task, read_evaluation
 from trainers.storage.stored_runs import StoredRun
 
 
@@ -15,10 +15,14 @@ class Result:
     path: Path
     outcomes: dict[str, list[bool]]  # by task, of its episodes that have a score
     categories: dict[str, str]  # by task
-    errors: int
+    failed: list[tuple[str, str]]  # the task and category of each episode that ended in an error
     recorded: dict[str, Any] = field(repr=False)  # all that the file holds but its episodes
     training: StoredRun | None = None
     returns: dict[str, list[float]] = field(default_factory=dict)  # as `outcomes`; empty for an older file
+
+    @property
+    def errors(self) -> int:
+        return len(self.failed)
 
     @property
     def split(self) -> str | None:
@@ -32,10 +36,14 @@ def read_result(path: Path, training: StoredRun | None = None) -> Result:
     scored = [episode for episode in episodes if episode["success"] is not None]
     if not scored:
         raise InputError(f"{path} has no episode with a score.")
-    categories = {str(episode["task_id"]): str(episode.get("category") or "") for episode in scored}
+    categories = dict(map(_task_and_category, scored))
     returns: dict[str, list[float]] = {}
     if all(type(row.get("return")) in (int, float) and math.isfinite(row["return"]) for row in scored):
         for episode in scored:
             returns.setdefault(str(episode["task_id"]), []).append(episode["return"])
-    errors = len(episodes) - len(scored)
-    return Result(path, outcomes_by_task(scored), categories, errors, stored, training, returns)
+    failed = [_task_and_category(episode) for episode in episodes if episode["success"] is None]
+    return Result(path, outcomes_by_task(scored), categories, failed, stored, training, returns)
+
+
+def _task_and_category(episode: Episode) -> tuple[str, str]:
+    return str(episode["task_id"]), str(episode.get("category") or "")

@@ -173,6 +173,7 @@ def test_the_mean_return_is_shown_where_it_is_not_the_success_rate(tmp_path, tab
         ("[2pt]*", "{[}2pt{]}{*}"),
         ("<|>", r"\textless{}\textbar{}\textgreater{}"),
         ("a\r\n\nb", r"a\textbackslash{}n\textbackslash{}nb"),
+        ("\u0394\u2265\u22121", r"$\Delta$$\geq$$-$1"),
         ("--lr \u03bb=1 \u03c9", r"-{}-lr $\lambda$=1 $\omega$"),
     ],
 )
@@ -193,6 +194,44 @@ def test_names_stay_text_in_every_format(tmp_path, printed):
     body = [line for line in printed(*sources, "--format", "latex").splitlines() if not line.startswith("%")]
     assert len(body) == 8 and [len(re.findall(r"(?<!\\)&", line)) for line in body[2:6]] == [3, 0, 3, 3]
     assert json.dumps(body).count("end{tabular}") == 1
+
+
+def test_two_splits_have_no_average(tmp_path, table):
+    for split, wins in (("valid", 1), ("test", 3)):
+        scored(tmp_path / f"{split}.json", {"": (wins, 4)}, env_args={"split": split})
+    assert table(f"mine={tmp_path}/*.json") == {"mine": {"test": 0.75, "valid": 0.25}}
+
+
+def test_a_mix_has_columns_for_each_member(tmp_path, table):
+    counts = {"home/pick_two": (0, 2), "home/pick": (2, 2), "coin/all": (1, 4)}
+    row = table(scored(tmp_path / "a.json", counts, reward=1.0, env="mix"))["a"]
+    assert list(row.items()) == [
+        *(("coin", 0.25), ("coin: Return", -0.5)),
+        *(("home: Pick", 1), ("home: Pick2", 0), ("home: All", 0.5), ("home: Return", 0)),
+        ("All", 3 / 8),
+    ]
+
+
+def test_a_score_that_lacks_episodes_is_starred(tmp_path, printed):
+    counts = {"pick": (1, 2), "look": (1, 4)}
+    whole, fewer = (
+        scored(tmp_path / "a.json", counts),
+        scored(tmp_path / "b.json", {**counts, "pick": (1, 1)}),
+    )
+    stored = json.loads(whole.read_text())
+    stored["episodes"].append({"task_id": "look-0", "category": "look", "success": None})
+    (tmp_path / "c.json").write_text(json.dumps(stored))
+    text = printed(whole, fewer, tmp_path / "c.json", "--wide")
+    assert [line.split() for line in text.splitlines()[2:5]] == [
+        *(["a", "50.0", "25.0", "33.3"], ["b", "100.0*", "25.0", "40.0*"], ["c", "50.0", "25.0*", "33.3*"])
+    ]
+    assert "A starred score" in text and "A starred score" not in printed(whole, "--wide")
+    assert r"b & 100.0\rlap{$^*$} & 25.0 & " in printed(whole, fewer, "--format", "latex")
+
+
+def test_the_rule_for_a_success_is_stated(tmp_path, printed):
+    files = scored(tmp_path / "a.json", GAMES, success_rule="Over 1."), scored(tmp_path / "b.json", GAMES)
+    assert all("Success in a: Over 1." in printed(*files, *flags) for flags in ([], ["--wide"]))
 
 
 def test_the_wide_table_has_no_pairs(tmp_path, capsys):

@@ -1,6 +1,7 @@
 """What a report takes from evaluation files."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from report_kit import report_on, small_run
 from trainer_kit import COIN
 
 from agentgym.errors import InputError
-from trainers import evaluate, resolve_eval
+from trainers import compare, evaluate, resolve_eval
 from trainers.data.records import Step, Task, Trajectory
 from trainers.evaluation.scores import episode_row
 
@@ -33,7 +34,8 @@ def test_released_files_open_without_torch_and_no_named_code_is_imported(tmp_pat
     (tmp_path / "named.py").write_text("raise SystemExit('imported')")
     named = scored(tmp_path / "named.json", {"": (1, 3)}, env="named:make", agent="named:act", model="named")
     command = ["report", str(RELEASED), str(named), "--out", "page.html"]
-    code = f"import sys; sys.modules['torch'] = None; from trainers.cli.main import main; sys.exit(main({command}))"
+    code = "import sys; sys.modules['torch'] = None; from trainers.cli.main import main; "
+    code += f"sys.exit(main({command}))"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert 'href="#failures"' in (tmp_path / "page.html").read_text("utf-8")
 
@@ -70,16 +72,28 @@ def test_files_are_compared_with_runs_and_are_not_taken_for_their_seeds(tmp_path
     own = run / "evals/000000.json", run / "evals/000001.json"
     overview, _ = report_on(tmp_path / "all", *own, out=tmp_path / "page.html", groups=0)
     rows = overview["comparison"]["baselines"][0]["rows"]
-    assert [(row["name"], len(row["success"]["seeds"])) for row in rows] == [
-        ("grpo", 1),
-        ("chance", 1),
-        ("000000", 1),
+    assert [(row["evaluation"], row["name"], len(row["success"]["seeds"])) for row in rows] == [
+        ("valid", "grpo", 1),
+        ("valid", "000000", 1),
+        ("test", "chance", 1),
     ]
     assert len(overview["methods"]) == 1 and len(overview["evaluations"]["files"]) == 3
 
 
+def test_a_file_that_is_named_after_a_run_is_not_its_seed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = small_run("grpo", tmp_path / "grpo", env=COIN, eval={"episodes": 5})
+    shutil.copy(run / "evals/000000.json", "grpo.json")
+    assert [(row.name, len(row.by_run)) for row in compare("grpo", "grpo.json").rows] == [
+        *(("grpo", 1), ("grpo.json", 1))
+    ]
+    overview, _ = report_on("grpo", "grpo.json", out=tmp_path / "page.html", groups=0)
+    rows = overview["comparison"]["baselines"][0]["rows"]
+    assert [(row["name"], len(row["success"]["seeds"])) for row in rows] == [("grpo", 1), ("grpo.json", 1)]
+
+
 @pytest.mark.parametrize(
-    "row", [{"replies": "text"}, {"observations": [1]}, {"invalid": ["0"]}, {"error": {}}]
+    "row", [{"replies": "text"}, {"observations": [1]}, {"invalid": ["0"]}, {"error": {}}, {"return": "1"}]
 )
 def test_a_damaged_episode_is_named(tmp_path, row):
     with pytest.raises(InputError, match=rf"a\.json is damaged: episode 2: {min(row)}"):

@@ -64,6 +64,7 @@ def test_scores_by_category_are_the_file_s(visit, evaluated):
 
 def test_errors_are_apart_from_losses(visit, evaluated):
     page = visit(evaluated[0], "evaluations")
+    expect(page.locator(".scores tr", has_text="coin").locator("b").first).to_have_text("0.0%*")
     card(page, "Episodes").locator("tr", has_text="coin").get_by_role("link", name="2").click()
     expect(page.locator(".count")).to_have_text("0 lost, 2 errors.")
     expect(page.locator(".detail")).to_contain_text("the retriever answered 500")
@@ -100,8 +101,11 @@ def test_filters_steps_and_links(visit, evaluated):
 def test_any_text_stays_text_and_fits(visit, evaluated, tmp_path, tab, viewport):
     assert overflowing(visit(evaluated[0], tab, viewport)) == []
     texts = dict.fromkeys(("replies", "observations", "reasoning", "failures"), (MARKUP, "x" * 500))
-    row = {**texts, "task": MARKUP, "ending": MARKUP, "return": MARKUP}
-    recorded = {**dict.fromkeys(("env", "model", "success_rule"), MARKUP), "metrics": {MARKUP: 1.5}}
+    row = {**texts, "task": MARKUP, "ending": MARKUP}
+    recorded = {
+        **dict.fromkeys(("env", "model", "success_rule"), MARKUP),
+        "metrics": {MARKUP: 1.5, "text": MARKUP},
+    }
     file = scored(tmp_path / "a.json", {MARKUP: (0, 1), "__proto__": (0, 1)}, row=row, **recorded)
     write_report(file, out=tmp_path / "page.html")
     page = visit(tmp_path / "page.html", tab, viewport)
