@@ -216,6 +216,8 @@ class ScratchSettings(Section):
     vision_width: Annotated[int, Field(ge=32, multiple_of=32)] = 64
     find_keywords: bool = False
     """Keep words that vary between episodes out of longer tokens, if no keywords or commands are listed."""
+    words: tuple[Annotated[str, Field(pattern=r"^\w+$")], ...] = ()
+    """Words that each get a token, such as those that only a later stage shows."""
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers
 from tokenizers.trainers import BpeTrainer
 from transformers import PreTrainedTokenizerFast
 
@@ -55,6 +55,7 @@ def build(
     else:
         whole = _listed_words(sample.texts, metadata.get("keywords", ()))
     words, clips = _fit_bpe(sample.texts, settings.vocabulary, whole), sample.clips
+    words.add_tokens([AddedToken(word, single_word=True) for word in settings.words])
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         if any(clip.times or len(clip.audio) for clip in clips):
