@@ -1,14 +1,14 @@
-"""Questions about a stock list that only the tool can see. No two rows ask about the same item."""
-
+# Questions about a stock list that only the tool can see. No two rows ask about the same item.
 import json
 import random
+from functools import cache
 
 import gymnasium as gym
 
-WORDS = {"price": "cost fee charge value", "stock": "supply count quantity", "shelf": "place spot location"}
+WORDS = {"price": "price cost fee charge", "stock": "stock supply count units", "shelf": "shelf bay spot row"}
 SPLITS = ["train"] * 4000 + ["valid"] * 500 + ["test"] * 500
 rng = random.Random(0)
-ITEMS = {item: {key: rng.randrange(100) for key in WORDS} for item in rng.sample(range(1000, 10000), 5000)}
+ITEMS = {item: {field: rng.randrange(100) for field in WORDS} for item in rng.sample(range(1000, 9999), 5000)}
 
 
 def look_up(item: int, field: str) -> int:
@@ -20,19 +20,20 @@ def correct(reply, answer):
     return float(reply.strip() == answer)
 
 
-def question(item, split):
-    field = rng.choice(list(WORDS))
-    word = rng.choice([field, *WORDS[field].split()])
-    prompt = f"What is the {word} of item {item}? Reply with a number."
-    row = {"prompt": prompt, "answer": str(ITEMS[item][field]), "split": split}
-    if word == field:  # only these questions have replies for `sft` to imitate
-        call = json.dumps({"name": "look_up", "arguments": {"item": item, "field": field}})
-        row["completion"] = [f"<tool_call>{call}</tool_call>", row["answer"]]
-    return row
+def question(item, split, synonyms):
+    pick = random.Random(item).choice
+    field = pick(list(WORDS))
+    word = pick(WORDS[field].split()) if synonyms else field
+    prompt, answer = f"What is the {word} of item {item}? Reply with a number.", str(ITEMS[item][field])
+    call = json.dumps({"name": "look_up", "arguments": {"item": item, "field": field}})
+    completion = [f"<tool_call>{call}</tool_call>", answer]  # the replies that `sft` imitates
+    return {"prompt": prompt, "answer": answer, "completion": completion, "split": split}
 
 
-ROWS = list(map(question, ITEMS, SPLITS))
+@cache  # many environments run at once, and share the rows
+def rows(synonyms):
+    return [question(item, split, synonyms) for item, split in zip(ITEMS, SPLITS, strict=True)]
 
 
-def make(split="train"):
-    return gym.make("agentgym/Prompts-v0", data=ROWS, reward=correct, tools=[look_up], split=split)
+def make(split="train", synonyms=True):
+    return gym.make("agentgym/Prompts-v0", data=rows(synonyms), reward=correct, tools=[look_up], split=split)
