@@ -66,7 +66,7 @@ test-reference: .venv-alfworld/installed
 
 # The openenv package brings some 60 others, gradio among them.
 test-openenv: .venv-openenv/installed
-	.venv-openenv/bin/python -m pytest tests/agentgym/openenv/test_real_package.py
+	PYTHONDONTWRITEBYTECODE= .venv-openenv/bin/python -m pytest tests/agentgym/openenv/test_real_package.py
 
 # MineStudio's real client, against a stand-in engine. Each of its many starts gains from cached bytecode.
 test-minestudio: install .venv-minestudio/installed

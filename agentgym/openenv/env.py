@@ -135,8 +135,8 @@ class OpenEnvClient(gymnasium.Env[Observation, str]):
                 "The server starts differently for the same task and seed. A group's rollouts may then play "
                 "different tasks, evaluations do not repeat, and test tasks may not be held out."
             )
-        if set(self.metadata["splits"]) == {"train"}:
-            notes.append("The server offers only its training tasks.")
+        if not self.metadata["splits"].keys() - {"train"}:
+            notes.append("The server holds no tasks out, so evaluation plays those of training.")
         if self._server.hidden:
             notes.append(f"The agent is not shown {', '.join(self._server.hidden)}. Choose with fields=.")
         return notes

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import json
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from typing import Any
 
@@ -18,7 +18,7 @@ from agentgym.errors import InputError, require
 from agentgym.openenv import protocol
 from agentgym.openenv.guard import RequestGuard
 from agentgym.openenv.protocol import Refusal, to_json
-from agentgym.openenv.sessions import Served, Session, SessionThread
+from agentgym.openenv.sessions import CallQueue, Served, Session
 
 MAX_SESSIONS = 256
 MAX_MESSAGE_BYTES = 2**20
@@ -47,6 +47,7 @@ class OpenEnvServer(HttpServer):
         self._max_sessions = whole_number("max_sessions", max_sessions)
         self._max_bytes = whole_number("max_message_bytes", max_message_bytes, least=256)
         self._guard = {"host": host, "allowed_hosts": allowed_hosts, "max_bytes": self._max_bytes}
+        self._main_thread: CallQueue | None = None
         super().__init__(
             host,
             port,
@@ -62,14 +63,40 @@ class OpenEnvServer(HttpServer):
             title=served.name, version="1.0.0", docs_url=None, redoc_url=None
         )
         app.add_middleware(RequestGuard, **self._guard)
-        app.router.add_websocket_route("/ws", _Sessions(served, self._max_sessions, self._max_bytes).attend)
-        _add_descriptions(app, served, self._max_bytes)
+        first = served.split_named(None)
+        usual = _describe(served, first)
+        # As in training, an instant environment is played on the main thread alone. It may need that one.
+        main = self._main_thread = CallQueue() if usual["instant"] else None
+
+        @functools.cache
+        def describe(split: str | None) -> dict[str, Any]:
+            if split == first:
+                return usual
+            work = functools.partial(_describe, served, split)
+            return main.submit(work).result() if main else work()
+
+        sessions = _Sessions(served, self._max_sessions, self._max_bytes, main)
+        app.router.add_websocket_route("/ws", sessions.attend)
+        _add_descriptions(app, served, describe, self._max_bytes)
         return app
+
+    def run(self, app: Any) -> None:
+        """Serve until a signal or `close`. An instant environment is played on the calling thread."""
+        if not self._main_thread:
+            return super().run(app)
+        threading.Thread(target=self._listen, args=(app, self._main_thread), daemon=True).start()
+        self._main_thread.run()
+
+    def _listen(self, app: Any, main_thread: CallQueue) -> None:
+        try:
+            super().run(app)
+        finally:
+            main_thread.stop()
 
 
 class _Sessions:
-    def __init__(self, served: Served, most: int, max_bytes: int) -> None:
-        self._served, self._most, self._max_bytes = served, most, max_bytes
+    def __init__(self, served: Served, most: int, max_bytes: int, main_thread: CallQueue | None) -> None:
+        self._served, self._most, self._max_bytes, self._main_thread = served, most, max_bytes, main_thread
         self._free = threading.Semaphore(most)
         self._departures = (require("fastapi", "openenv").WebSocketDisconnect, RuntimeError)
 
@@ -87,7 +114,9 @@ class _Sessions:
             await socket.close()
 
     async def _converse(self, socket: Any) -> None:
-        session, thread = Session(self._served), SessionThread()
+        session, calls = Session(self._served), self._main_thread or CallQueue()
+        if not self._main_thread:  # a daemon, so that a stuck environment cannot block exit
+            threading.Thread(target=calls.run, name="openenv-session", daemon=True).start()
 
         def leave() -> None:
             try:
@@ -105,15 +134,16 @@ class _Sessions:
                     reply: str | None = Refusal(protocol.VALIDATION_ERROR, cause).as_json()
                 else:
                     reply = await asyncio.wrap_future(
-                        thread.submit(functools.partial(session.answer, message))
+                        calls.submit(functools.partial(session.answer, message))
                     )
                 if reply is None:
                     break
                 await socket.send_text(reply)
         finally:
-            await asyncio.wait(
-                [asyncio.wrap_future(thread.submit(leave, last=True))], timeout=_CLOSING_SECONDS
-            )
+            left = calls.submit(leave)
+            if not self._main_thread:
+                calls.stop()
+            await asyncio.wait([asyncio.wrap_future(left)], timeout=_CLOSING_SECONDS)
 
 
 class _TaskQuery(pydantic.BaseModel):
@@ -123,9 +153,10 @@ class _TaskQuery(pydantic.BaseModel):
     stop: int | None = None
 
 
-def _add_descriptions(app: Any, served: Served, max_bytes: int) -> None:
+def _add_descriptions(
+    app: Any, served: Served, describe: Callable[[str | None], dict[str, Any]], max_bytes: int
+) -> None:
     fastapi = require("fastapi", "openenv")
-    describe = functools.cache(functools.partial(_describe, served))
     usual = describe(served.split_named(None))
     short_name = "".join(letter if letter.isalnum() else "_" for letter in served.name.rpartition("/")[2])
 
@@ -180,6 +211,7 @@ def _describe(served: Served, split: str | None) -> dict[str, Any]:
             "name": served.name,
             "splits": served.splits,
             "split": split,
+            "instant": bool(env.metadata.get("instant")),
             "observation": list(env.observation_space),
             "metadata": {key: env.metadata[key] for key in _SHARED_METADATA if key in env.metadata},
             "task_ids": list(env.get_wrapper_attr("task_ids")) if env.has_wrapper_attr("task_ids") else [],

@@ -3,7 +3,6 @@
 import json
 import logging
 import queue
-import threading
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -42,27 +41,28 @@ class Served:
         return self.splits[split]
 
 
-class SessionThread:
-    """Runs calls in order. It is a daemon, unlike an executor's, so a stuck environment cannot block exit."""
+class CallQueue:
+    """Calls that one thread makes in order. Unlike an executor's, that can be a daemon or the main thread."""
 
     def __init__(self) -> None:
-        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any], bool]] = queue.SimpleQueue()
-        threading.Thread(target=self._run, name="openenv-session", daemon=True).start()
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
 
-    def submit(self, call: Callable[[], T], last: bool = False) -> Future[T]:
+    def submit(self, call: Callable[[], T]) -> Future[T]:
         result: Future[T] = Future()
         result.set_running_or_notify_cancel()  # so that it runs even if its caller is cancelled
-        self._calls.put((call, result, last))
+        self._calls.put((call, result))
         return result
 
-    def _run(self) -> None:
-        last = False
-        while not last:
-            call, result, last = self._calls.get()
+    def run(self) -> None:
+        """Make the calls on this thread, until `stop`."""
+        for call, result in iter(self._calls.get, None):
             try:
                 result.set_result(call())
-            except BaseException as error:
+            except Exception as error:
                 result.set_exception(error)
+
+    def stop(self) -> None:
+        self._calls.put(None)
 
 
 class _Reset(pydantic.BaseModel, extra="forbid", strict=True):
@@ -79,7 +79,7 @@ class _Action(pydantic.BaseModel, extra="forbid"):
 
 
 class Session:
-    """Answers one client's messages. Every method is called on the session's own thread."""
+    """Answers one client's messages. Every method is called on the same thread."""
 
     def __init__(self, served: Served) -> None:
         self._served = served
@@ -100,6 +100,8 @@ class Session:
             return to_json({"type": "observation", "data": result})
         except Refusal as refusal:
             return refusal.as_json()
+        except KeyboardInterrupt:
+            raise
         except BaseException as error:  # even sys.exit() in an environment ends only its own episode
             code = protocol.EXECUTION_ERROR if self._env else protocol.FACTORY_ERROR
             message = f"The environment failed: {type(error).__name__}: {error}"

@@ -1,12 +1,15 @@
 """Servers on loopback for as long as a block runs, and an environment that misbehaves on request."""
 
+import itertools
 import json
 import os
+import signal
 import sqlite3
 import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -71,6 +74,50 @@ class Vault(gym.Env):
         return {"task": "Get in.", "text": text, "images": (image[::-1],), "audio": audio}
 
 
+class Doomed(gym.Env):
+    """Every episode is won at its second step, until the process kills itself in its `last_step`."""
+
+    steps_in_all = itertools.count(1)
+
+    def __init__(self, last_step):
+        self.last_step = last_step
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return "Say anything twice.", {}
+
+    def step(self, action):
+        if next(self.steps_in_all) == self.last_step:
+            os.kill(os.getpid(), signal.SIGKILL)
+        self.steps += 1
+        return "Heard.", float(self.steps == 2), self.steps == 2, False, {}
+
+
+class Deaf(gym.Env):
+    """It lists tasks, but lets the seed choose among them."""
+
+    task_ids = ("a", "b", "c")
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return f"Task {self.np_random.integers(10**6)}", {}
+
+
+DATABASE = sqlite3.connect(":memory:")
+
+
+def query(sql: str) -> str:
+    """Run a query on a connection that only the importing thread can use."""
+    if sql == "hang":
+        print("hanging", flush=True)
+        threading.Event().wait()
+    return str(DATABASE.execute(sql).fetchone()[0])
+
+
+def is_answer(reply, answer):
+    return reply == answer
+
+
 @contextmanager
 def running(server, app):
     thread = threading.Thread(target=server.run, args=(app,), daemon=True)
@@ -97,7 +144,8 @@ def serve_command(*words):
     command = [sys.executable, "-m", "trainers", "serve", *words, "--port", "0"]
     variables = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [SUPPORT, SUPPORT.parents[1]]))}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=variables, **pipes) as process:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    with subprocess.Popen(command, env=variables, preexec_fn=heed_ctrl_c, **pipes) as process:
         try:
             process.url = process.stdout.readline().split()[-1]
             yield process

@@ -11,7 +11,7 @@ from agentgym.openenv.server import MAX_MESSAGE_BYTES, MAX_SESSIONS, OpenEnvServ
 from agentgym.openenv.sessions import Served
 from trainers.cli.arguments import take_env_args
 from trainers.common.terminal import visible
-from trainers.rollout.environments import Role, make_env, with_split
+from trainers.rollout.environments import Role, check_data, make_env, with_split
 
 
 def serve(
@@ -25,7 +25,10 @@ def serve(
 ) -> None:
     """Serve an environment by OpenEnv's protocol, until interrupted. The arguments are the command's."""
     with closing(OpenEnvServer(host, port, max_sessions, max_message_bytes, allowed_hosts)) as server:
-        app = server.make_app(served(env, env_args or {}))
+        offered = served(env, env_args or {})
+        app = server.make_app(offered)
+        with offered.make(offered.splits.get("test") or offered.split_named(None)) as probe:
+            check_data(probe)  # a client cannot, and would report a wrong score
         print(visible(f"Serving {env} at {server.url}"), flush=True)
         server.run(app)
 
@@ -69,7 +72,7 @@ def main(argv: list[str]) -> None:
             env: A registered id, or module:factory.
             port: 0 takes any free port.
             host: The address to listen on. Whoever can reach it can play, as there is no authentication.
-            max_sessions: How many clients may play at once. Each has an environment and a thread.
+            max_sessions: How many clients may play at once. Each has an environment of its own.
             max_message_bytes: The largest message that a client may send.
             allowed_hosts: The names by which clients reach this machine. Addresses need no listing.
         """

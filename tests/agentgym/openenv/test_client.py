@@ -9,10 +9,12 @@ import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 from loopback_kit import QuietHandler, loopback_server
 from openenv_kit import CLIENT, VAULT, Vault, ask, serve_command, serving, session
+from prompt_kit import ROWS, asks
 
 from agentgym import EnvError, InputError
 from trainers.cli.main import main
 from trainers.rollout.environments import make_env
+from wrappers import Chat
 
 HOUSEHOLD = "agentgym/Household-v0"
 
@@ -23,17 +25,15 @@ def url():
         yield address
 
 
-def opener(messages):
-    return "<action>open</action>"
-
-
 def evaluation(tmp_path, name, *flags):
     out = tmp_path / f"{name}.json"
     assert main(["eval", *map(str, flags), "--out", str(out)]) == 0
     return json.loads(out.read_text())
 
 
-@pytest.mark.parametrize("name", [HOUSEHOLD, "agentgym/SearchQA-v0", "agentgym/VideoQA-v0"])
+@pytest.mark.parametrize(
+    "name", [HOUSEHOLD, *(f"agentgym/{name}-v0" for name in ("BabyAI", "SearchQA", "VideoQA"))]
+)
 def test_a_served_episode_is_the_local_one(name):
     with (
         serving(name) as url,
@@ -114,25 +114,43 @@ def test_a_failure_and_a_hang_are_errors_and_the_next_episode_is_clean(url, monk
         assert env.step("knock")[0]["text"] == "knock"
 
 
-def test_a_server_killed_mid_episode_is_an_error_and_not_a_loss(tmp_path, monkeypatch):
-    replies = []
-
-    def killer(messages):
-        replies.append(opener(messages))
-        if len(replies) == 3:
-            server.kill()
-            server.wait()
-        return replies[-1]
-
-    monkeypatch.setattr("openenv_kit.killer", killer, raising=False)
-    with serve_command(VAULT) as server:
-        flags = f"--env {CLIENT} --env-arg url={server.url} --agent openenv_kit:killer --limit 3"
-        main(["eval", *flags.split(), "--out", str(tmp_path / "killed.json")])
-    result = json.loads((tmp_path / "killed.json").read_text())
-    assert (result["n"], result["errors"], result["success_rate"]) == (2, 1, 1.0)
+def test_a_server_killed_mid_episode_is_an_error_and_not_a_loss_in_eval(tmp_path, monkeypatch):
+    monkeypatch.setattr("openenv_kit.agent", lambda messages: "<action>hello</action>", raising=False)
+    with serve_command("openenv_kit:Doomed", "--env-arg", "last_step=6") as server:
+        flags = f"--env {CLIENT} --env-arg url={server.url} --agent openenv_kit:agent --limit 3"
+        status = main(
+            ["eval", *flags.split(), "--hardware.live-episodes", "1", "--out", f"{tmp_path}/e.json"]
+        )
+    result = json.loads((tmp_path / "e.json").read_text())
+    assert (status, result["n"], result["errors"], result["success_rate"]) == (0, 2, 1, 1.0)
     assert "closed the connection" in result["episodes"][-1]["error"]
     with pytest.raises(EnvError, match="Cannot read"):
         gym.make(CLIENT, url=server.url)
+
+
+def test_a_server_killed_mid_episode_stops_training_before_it_learns_from_it(tmp_path, capsys):
+    flags = "--updates 2 --rollout.tasks 2 --rollout.group-size 2 --eval.episodes 0"
+    with serve_command("openenv_kit:Doomed", "--env-arg", "last_step=10") as server:
+        command = f"train grpo --env {CLIENT} --env-arg url={server.url} --model nano {flags}"
+        assert main([*command.split(), "--out", str(tmp_path / "run")]) == 1
+    assert "4 of 4 rollouts ended in an error" in capsys.readouterr().err
+    rows = [json.loads(line) for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
+    assert [(row["success_rate"], row["errors"]) for row in rows] == [(1, 0)]
+
+
+def test_a_served_prompt_is_worded_as_the_local_one_and_its_lack_of_a_test_split_is_noted():
+    arguments = {"data": ROWS, "reward": "prompt_kit:right_total", "tools": "prompt_kit:price"}
+    with (
+        serving("agentgym/Prompts-v0", arguments) as url,
+        Chat(gym.make(CLIENT, url=url)) as remote,
+        Chat(gym.make("agentgym/Prompts-v0", **arguments)) as local,
+    ):
+        assert "holds no tasks out" in remote.unwrapped.check_data()[0]
+        start = {"seed": 0, "options": {"task_id": "0"}}
+        assert remote.reset(**start) == local.reset(**start)
+        for reply in (asks(*ROWS[0]["items"]), "11"):
+            assert remote.step(reply) == (outcome := local.step(reply))
+        assert outcome[1] == 1
 
 
 def test_a_full_server_is_an_error_that_names_the_settings():

@@ -4,12 +4,14 @@ import json
 import signal
 import socket
 import threading
+from contextlib import ExitStack
 
 import httpx
 import pytest
 from openenv_kit import VAULT, Vault, ask, serve_command, serving, session
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from agentgym.common.tool_calls import write_call
 from trainers.cli.main import main
 
 
@@ -109,6 +111,18 @@ def test_a_slow_session_holds_up_no_other(url, monkeypatch):
         assert json.loads(slow.recv(30))["data"]["observation"]["text"] == "hang"
 
 
+def test_64_sessions_at_once_each_get_their_own_replies(url):
+    with ExitStack() as stack:
+        clients = [stack.enter_context(session(url)) for _ in range(64)]
+        for number, client in enumerate(clients):
+            client.send(json.dumps({"type": "reset", "data": {"task_id": f"train-{number}"}}))
+            client.send(json.dumps({"type": "step", "data": {"action": f"knock {number}"}}))
+        for number, client in enumerate(clients):
+            start, step = (json.loads(client.recv(60))["data"] for _ in range(2))
+            assert start["metadata"]["info"]["task_id"] == f"train-{number}"
+            assert step["observation"]["text"] == f"knock {number}"
+
+
 def test_a_full_server_says_so_until_a_client_vanishes(monkeypatch):
     monkeypatch.setattr(Vault, "closed", threading.Semaphore(0))
     with serving(VAULT, max_sessions=1) as url, session(url) as first:
@@ -170,6 +184,7 @@ def test_bad_arguments_are_reported_before_serving(url, capsys):
         (f"{VAULT} --port {url.rpartition(':')[2]}", "is in use"),
         (f"{VAULT} --port 0 --max-sessions 0", "max_sessions"),
         (f"{VAULT} --port 0 --env-arg colour=red", "colour"),
+        ("openenv_kit:Deaf --port 0", "task_id"),
         ("agentgym/Houshold-v0 --port 0", "Household"),
         ("agentgym/VoxelCraft-v0 --port 0 --env-arg action_format=minerl", "Only text actions"),
     ]:
@@ -182,6 +197,28 @@ def test_ctrl_c_ends_the_server_even_with_a_stuck_environment():
         ask(stuck, "reset")
         stuck.send('{"type": "step", "data": {"action": "hang"}}')
         ask(idle, "reset")
+        server.send_signal(signal.SIGINT)
+        assert server.wait(60) == 130
+        assert "Traceback" not in server.stderr.read()
+
+
+def test_tools_run_on_the_main_thread_and_ctrl_c_ends_a_stuck_one(tmp_path):
+    (data := tmp_path / "sums.jsonl").write_text('{"prompt": "6 * 7?", "answer": "42"}')
+    arguments = f"data={data}", "reward=openenv_kit:is_answer", "tools=openenv_kit:query"
+    with (
+        serve_command("agentgym/Prompts-v0", "--env-arg", *arguments) as server,
+        session(server.url) as first,
+        session(server.url) as second,
+    ):
+        assert "42" not in str([ask(client, "reset")["observation"] for client in (first, second)])
+        for client, reply, reward in [(first, "42", 1), (second, "41", 0)]:
+            result = ask(client, "step", action=write_call("query", {"sql": f"select {reply} + 0"}))
+            assert result["observation"]["text"] == reply
+            assert ask(client, "step", action=reply)["reward"] == reward
+        ask(first, "reset")
+        first.send(json.dumps({"type": "step", "data": {"action": write_call("query", {"sql": "hang"})}}))
+        assert server.stdout.readline() == "hanging\n"
+        assert get(f"{server.url}/health").is_success
         server.send_signal(signal.SIGINT)
         assert server.wait(60) == 130
         assert "Traceback" not in server.stderr.read()
