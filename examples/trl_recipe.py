@@ -28,7 +28,8 @@ class Rollout:
     def reset(self, task_id: str, seed: int, **_: object) -> str:
         observation, _info = self.env.reset(seed=seed, options={"task_id": task_id})
         self.reward, self.over, self.error = 0.0, False, None
-        return f"Task: {observation['task']}\n{describe(observation)}"
+        parts = f"Task: {observation['task']}", self.env.metadata.get("action_help"), describe(observation)
+        return "\n".join(filter(None, parts))
 
     def act(self, command: str) -> str:
         """Perform one command, and see what follows.
