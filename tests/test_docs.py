@@ -168,6 +168,7 @@ def without_work(monkeypatch, tmp_path):
     stop("cli.serve_search", "serve_search")
     stop("audit.auditing", "audit_credit")
     stop("cli.compare", "compare")
+    stop("cli.compare", "gather")
     stop("cli.export", "export_chats")
     stop("cli.report", "write_report")
 

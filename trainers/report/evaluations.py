@@ -46,7 +46,8 @@ def is_evaluation(file: Path) -> bool:
 
 def evaluations_under(folder: Path, notes: list[str], depth: int = 1) -> Iterator[Path]:
     """The evaluation files in a folder and in those inside it, but for those of runs and sweeps."""
-    markers = RunFolder(folder).config, SweepFolder(folder).index, folder / "config.json"
+    run = RunFolder(folder)
+    markers = run.config, run.metrics, SweepFolder(folder).index, folder / "config.json"
     if any(marker.is_file() for marker in markers):
         return
     for file in sorted(folder.glob("[!.]*.json")):
