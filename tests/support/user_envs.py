@@ -1,5 +1,6 @@
 """Environments as users write them: one plain one, and versions that each differ from it in one way."""
 
+import asyncio
 import random
 import signal
 import sqlite3
@@ -117,7 +118,10 @@ class Database(Double):
         except sqlite3.Error:
             return False
 
-    def expert_action(self):
+    def show(self, text):
+        return {"text": text, "admissible": sorted(["0", self.expert_action()])}
+
+    def expert_action(self, advice=""):
         return str(self.ask(f"SELECT 2 * {self.number}"))
 
     reference = hint = expert_action
@@ -167,6 +171,63 @@ class CopesWithoutSignals(Double):
         except ValueError:
             pass
         return super().grade(action)
+
+
+class WantsALoop(SharedDatabase):
+    def grade(self, action):
+        try:
+            asyncio.get_event_loop()
+        except Exception:
+            return False
+        return Double.grade(self, action)
+
+
+class MakesALoop(Double):
+    def grade(self, action):
+        try:
+            asyncio.get_event_loop()
+        except RuntimeError:
+            asyncio.new_event_loop().close()
+        return super().grade(action)
+
+
+class Failing(Double):
+    """With an odd number, `reset` or `step` raises."""
+
+    def __init__(self, error="KeyError", call="step"):
+        errors = (KeyError, SystemExit, BrokenPipeError, EnvError)
+        self.error, self.call = next(kind for kind in errors if kind.__name__ == error), call
+
+    def show(self, text):
+        if self.number % 2 and self.call == ("step" if self.tries else "reset"):
+            raise self.error(0)
+        return text
+
+
+class Reuses(Double):
+    """It changes one observation, frame and info in place."""
+
+    def __init__(self):
+        self.observation, self.info = {"images": [np.zeros((2, 2, 3), np.uint8)], "admissible": []}, {}
+
+    def show(self, text):
+        self.observation["text"], self.observation["admissible"][:] = text, [self.tries]
+        self.observation["images"][0][:] = self.tries
+        return self.observation
+
+    def tell(self, won):
+        self.info["tries"] = self.tries
+        return self.info
+
+
+class InOrder(Double):
+    """It goes through its data, one row at each reset."""
+
+    row = 0
+
+    def draw(self):
+        self.row += 1
+        return self.row
 
 
 class Meeting(Double):
@@ -221,6 +282,28 @@ def passes_on(**arguments):
 
 def passes_on_in_vain(**arguments):
     return Double(**arguments)
+
+
+def make(split="train"):
+    return Listed(split)
+
+
+def hides_split(**arguments):
+    """No class of the result has a `split` parameter."""
+
+    def build(split="train"):
+        env = Double()
+        env.task_ids, env.reset = (
+            Listed(split).task_ids,
+            lambda seed, options: Double.reset(env, options["task_id"]),
+        )
+        return env
+
+    return build(**arguments)
+
+
+def swallows_split(**arguments):
+    return hides_split()
 
 
 def needs_split(split):
@@ -295,6 +378,22 @@ PaysButNeverEnds = like(step=lambda self, action: ("Again.", 1.0, False, True, {
 ReportsOnlyWins = like(
     step=lambda self, action: ("", 0.5, True, False, {"success": True} if self.grade(action) else {})
 )
+Nones = like(
+    show=lambda self, text: None if self.tries else {"text": text, "task": None, "admissible": None},
+    tell=lambda self, won: {"success": None, "valid": None},
+    max_steps=None,
+)
+NotJson = like(
+    tell=lambda self, won: {"lock": threading.Lock(), "rows": np.zeros(3), 1: np.int8(2), "answer": {3}},
+    max_steps=np.int64(2),
+)
+FewRows = like(draw=lambda self: int(self.np_random.integers(20)))
+FewRowsAnySplit = like(FewRows, __init__=lambda self, split="train": None)
+OwnCheck = like(check_data=lambda self: True)
+SeededOnce = like(
+    __init__=lambda self: setattr(self, "rng", random.Random(0)), draw=lambda self: self.rng.randrange(99)
+)
+WordCommands = like(show=lambda self, text: {"text": text, "admissible": "look"})
 SignalsAtStart = like(__init__=lambda self: _touch_signals())
 SplitsAsList = like(Listed, metadata={"splits": ["train", "test"]})
 OldStep = like(step=lambda self, action: ("", 0.0, True, {}))

@@ -17,10 +17,13 @@ import gymnasium as gym
 
 from agentgym.errors import InputError
 from trainers.common.errors import EXPECTED_ERRORS, ContractError
+from trainers.config.naming import named_settings
 from trainers.rollout.contract import STEP_CAP, SUCCESS_RULE, Contract, takes_numbers
 from trainers.rollout.environments import Role, data_notes, make_env, with_split
 from trainers.rollout.quick_check import (
+    FEW_TASKS,
     NOT_FIXED,
+    SPLIT_IGNORED,
     Finding,
     Start,
     digest,
@@ -73,20 +76,22 @@ class CheckReport:
         return self.ok
 
 
-def check_env(env: str, env_args: Mapping[str, Any] | None = None) -> CheckReport:
+def check_env(env: str | Callable[..., Env], env_args: Mapping[str, Any] | None = None) -> CheckReport:
     """Test an environment against the contract. It plays some dozens of episodes, with odd actions too.
 
     Args:
-        env: A registered id, or a factory as `module:name` or `path/to/file.py:name`.
+        env: A registered id, or a class or function that makes the environment: itself, `module:name`
+            or `path/to/file.py:name`.
         env_args: The environment's arguments.
 
     Raises:
         InputError: There is no such environment, or it refuses the arguments.
     """
+    named = named_settings({"env": env, "env_args": dict(env_args or {})})
     report, playable = CheckReport(), True
     with ExitStack() as stack, keeping_global_random_state(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "An episode had not ended|.* has no test split")  # see the findings
-        checker = _Checker(env, dict(env_args or {}), stack)
+        checker = _Checker(named["env"], named["env_args"], stack)
         for name, check in checker.checks().items():
             if not playable or (check == checker.instances and not checker.repeatable):
                 report.skipped.append(name)
@@ -146,7 +151,9 @@ class _Checker:
             yield Finding(f"Actions must be text, but action_space is {env.action_space}.")
         yield from (Finding(note, fault=False) for note in data_notes(env))
         if isinstance(env, Contract):
-            yield from (found for found in env.quick_findings() if "global state" not in found.text)
+            for found in env.quick_findings():  # but for those of which later checks see more
+                if found.text not in (FEW_TASKS, SPLIT_IGNORED) and "global state" not in found.text:
+                    yield found
         env.reset(seed=0, options={"task_id": ids[0]})
 
     def steps(self) -> Iterator[Finding]:

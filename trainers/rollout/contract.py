@@ -10,7 +10,7 @@ import reprlib
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -25,7 +25,13 @@ from agentgym.spaces import UnicodeText
 from trainers.common.errors import EXPECTED_ERRORS, ContractError
 from trainers.data.records import NUMBER_PREFIX
 from trainers.rollout.env_thread import ThreadWatch, is_thread_error
-from trainers.rollout.quick_check import Finding, WatchedOptions, quick_findings
+from trainers.rollout.quick_check import (
+    SPLIT_IGNORED,
+    Finding,
+    WatchedOptions,
+    have_same_tasks,
+    quick_findings,
+)
 from wrappers import InvalidActionPenalty, InvalidStreakLimit, RevisitPenalty
 
 ROLES = ("train", "validation", "test")
@@ -41,6 +47,7 @@ SPLITS_SHAPE = (
 _FRESH_TASKS = 2**29  # keeps task seeds under 2**31, which some environments need
 _LARGEST_METRIC = 1e38  # TensorBoard stores float32
 _ADAPT = "wrappers.TextAdapter describes other environments in words (see docs/wrappers.md)."
+_RETYPE = "If step does take strings, set it to a gymnasium.spaces.Text."
 _ON_FAILURE = "To count such an episode as an error and go on, raise agentgym.EnvError."
 _RESET_SHAPE = "reset must return (observation, info), where info is a dict"
 _STEP_SHAPE = "step must return (observation, reward, terminated, truncated, info), where info is a dict"
@@ -75,7 +82,7 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
         split: The split that it was made for.
         splits: Its splits by role, for when it declares none. None if it cannot be given a split.
         max_steps: A step limit to impose.
-        make_another: Makes a new instance like this one, for the quick check.
+        make_another: Makes a new instance for the quick check. It takes any arguments that are to differ.
     """
 
     def __init__(
@@ -85,12 +92,13 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
         splits: Mapping[str, str] | None = None,
         max_steps: int | None = None,
         *,
-        make_another: Callable[[], gym.Env[Any, Any]],
+        make_another: Callable[..., "Contract"],
     ) -> None:
         super().__init__(env)
         self._make_another = make_another
         self.seeds_are_tasks = not (env.has_wrapper_attr("task_ids") or env.metadata.get("endless"))
         self._added: dict[str, Any] = {"endless": True} if self.seeds_are_tasks else {}
+        self._takes_split = bool(splits)
         declared = env.metadata.get("splits") or {}
         if not isinstance(declared, Mapping):
             raise ContractError(SPLITS_SHAPE)
@@ -186,8 +194,12 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
 
     def quick_findings(self) -> list[Finding]:
         """The quick part of `agentgym check`. As a method, it can be run in the environment's process."""
-        listed = hasattr(self, "task_ids")
-        return quick_findings(self, self.seeds_are_tasks, self._make_another) if listed else []
+        if not hasattr(self, "task_ids"):
+            return []
+        ignored = self._takes_split and self._ignores_split()
+        splits_are_seeds = self.seeds_are_tasks and (ignored or not self._takes_split)
+        findings = quick_findings(self, self.seeds_are_tasks, splits_are_seeds, self._make_another)
+        return [*findings, Finding(SPLIT_IGNORED)] if ignored and not self.seeds_are_tasks else findings
 
     def close(self) -> None:
         try:
@@ -203,6 +215,17 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
         """A string called `hint`, say, is not the method of that name."""
         found = super().has_wrapper_attr(name)
         return found and (name not in _METHODS or callable(self.get_wrapper_attr(name)))
+
+    def _ignores_split(self) -> bool:
+        """Whether an instance that is made for training has this held-out one's tasks."""
+        train = self.metadata["splits"].get("train", self._split)
+        if train == self._split:
+            return False
+        # Evaluation must not need the training data.
+        with suppress(Exception), closing(self._make_another(split=train)) as other:
+            other._split = self._split  # where tasks are seeds, so that it has the same ones
+            return have_same_tasks(self, other)
+        return False
 
     def _reset(self, seed: int | None, options: dict[str, Any] | None) -> Any:
         arguments = {"options": options} if self._takes_options else {}
@@ -271,7 +294,7 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
             with suppress(EnvError):  # a run counts such errors, episode by episode
                 self.reset(seed=0, options=first)
         if takes_numbers(actions):
-            raise ContractError(f"Actions must be text, but action_space is {actions}. {_ADAPT}")
+            raise ContractError(f"Actions must be text, but action_space is {actions}. {_RETYPE} {_ADAPT}")
         self.observation_space = gym.spaces.Dict({**spaces, "task": UnicodeText(), "text": UnicodeText()})
         self.action_space = UnicodeText()
 
@@ -316,6 +339,8 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
 
 def own_metrics(info: Mapping[str, Any]) -> dict[str, float]:
     """The finite numbers and truth values in `info` that are no part of the contract, as `env/NAME`."""
+    if info.keys() <= _CONTRACT_KEYS:  # most steps of a built-in environment
+        return {}
     found = {key: _scalar(value) for key, value in info.items() if key not in _CONTRACT_KEYS}
     return {
         NUMBER_PREFIX + str(key).removeprefix(NUMBER_PREFIX): float(value)

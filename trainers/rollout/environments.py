@@ -29,6 +29,7 @@ Role = Literal["train", "validation", "test"]
 _ASSUMED_SPLITS = {"train": "train", "validation": "test", "test": "test"}
 
 _not_instant: set[str] = set()  # the names whose last environment was not instant
+_hides_split: dict[str, bool] = {}  # by name
 
 
 def make_env(name: str, args: dict[str, Any], own_thread: bool = True) -> gym.Env[Any, Any]:
@@ -195,7 +196,10 @@ def _make_with_contract(name: str, factory: Any, args: dict[str, Any]) -> Contra
             raise
         del given["split"]
         env = _made(name, factory, given)
-    splits = _ASSUMED_SPLITS if _takes_split(factory, env) else None
+    takes_split = _shows_split(factory, env) or (
+        fixed is None and _split_changes_ids(name, factory, env, given)
+    )
+    splits = _ASSUMED_SPLITS if takes_split else None
     split = args.get("split", fixed)
     kept = env.get_wrapper_attr("split") if env.has_wrapper_attr("split") else None
     if given.get("split") == "test" and kept == "train":
@@ -205,7 +209,11 @@ def _make_with_contract(name: str, factory: Any, args: dict[str, Any]) -> Contra
     splits = splits if fixed is None else dict.fromkeys(ROLES, fixed)
     # A lambda, as copy.deepcopy would copy a partial's arguments.
     contract = Contract(
-        env, split, splits, max_steps, make_another=lambda: _make_with_contract(name, factory, args)
+        env,
+        split,
+        splits,
+        max_steps,
+        make_another=lambda **changes: _make_with_contract(name, factory, args | changes),
     )
     if "split" in args and "split" not in given and split not in contract.metadata["splits"].values():
         env.close()
@@ -242,7 +250,7 @@ def _class_metadata(factory: Any) -> dict[str, Any]:
     return metadata if isinstance(metadata, dict) else {}  # a wrapper's is a property
 
 
-def _takes_split(factory: Any, env: gym.Env[Any, Any]) -> bool:
+def _shows_split(factory: Any, env: gym.Env[Any, Any]) -> bool:
     """Whether the factory has a `split` parameter, or **kwargs that lead to one or are searched for one."""
     constructors = (vars(base).get("__init__") for layer in layers(env) for base in type(layer).__mro__)
     if not accepts(factory, "split"):
@@ -252,6 +260,23 @@ def _takes_split(factory: Any, env: gym.Env[Any, Any]) -> bool:
         or "split" in getattr(getattr(function, "__code__", None), "co_consts", ())
         for function in (factory, *filter(None, constructors))
     )
+
+
+def _split_changes_ids(name: str, factory: Any, env: gym.Env[Any, Any], args: dict[str, Any]) -> bool:
+    """Whether **kwargs lead to a `split` out of sight, as they do through a decorator. It is tried once."""
+    if not (accepts(factory, "split") and env.has_wrapper_attr("task_ids")):
+        return False
+
+    def listed(split: str) -> set[str]:
+        with _made(name, factory, {**args, "split": split}) as other:
+            return set(map(str, other.get_wrapper_attr("task_ids")))
+
+    if name not in _hides_split:
+        try:
+            _hides_split[name] = listed("train") != listed("test")
+        except TypeError:  # they lead to a function without one
+            _hides_split[name] = False
+    return _hides_split[name]
 
 
 def _fixed_split(name: str, factory: Any) -> Any:

@@ -1,9 +1,10 @@
-"""The part of `agentgym check` that `train` and `eval` run first. It resets a few times, and never steps."""
+"""The part of `agentgym check` that `train` and `eval` run first. It resets, and never steps."""
 
 import hashlib
 import numbers
 import pickle
 import random
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ Env = gym.Env[Any, Any]
 
 _SEQUENCE = 30  # resets, which are too many to be alike by chance
 _TRIES = 6  # tasks or seeds that must all start alike
+# By the birthday problem, these find a pool of up to about 10,000 tasks, if resets are quick.
+_SAMPLED, _RECURRENCES, _SAMPLING_SECONDS = 300, 3, 0.5
 _DEPTH, _ITEMS = 3, 100  # of the attributes that are compared
 
 NOT_FIXED = (
@@ -29,6 +32,14 @@ _SAME_SEQUENCE = (
     "Every new instance goes through the same sequence of tasks, whatever the seed. Many run at once, so "
     "an evaluation would play the first few tasks over and over. In reset, call super().reset(seed=seed) and "
     "draw the task from self.np_random, not from a counter or a generator that __init__ seeds."
+)
+FEW_TASKS = (
+    "The seed seems to pick among few tasks, and only the seeds differ between splits, so test tasks are "
+    "also trained on. To hold some out, have a `split` parameter choose the tasks."
+)
+SPLIT_IGNORED = (
+    "The environment is given a split, but has the same tasks as with the train split, so these tasks are "
+    "also trained on. Pass `split` on to whatever chooses the tasks."
 )
 _ONE_TASK = (
     "Every seed seems to give the same task, so the held-out tasks are the training task. If they are "
@@ -70,8 +81,17 @@ class WatchedOptions(dict[str, Any]):
         return super().__iter__()
 
 
-def quick_findings(env: Env, seeds_are_tasks: bool, make_another: Callable[[], Env]) -> list[Finding]:
-    """What a few resets show. A reset of the wrong shape raises."""
+def quick_findings(
+    env: Env, seeds_are_tasks: bool, splits_are_seeds: bool, make_another: Callable[[], Env]
+) -> list[Finding]:
+    """What resets show. A reset of the wrong shape raises.
+
+    Args:
+        env: The environment, with its contract.
+        seeds_are_tasks: Whether it lists no tasks of its own.
+        splits_are_seeds: Whether it also takes no split, or ignores it.
+        make_another: Makes a new instance.
+    """
     ids = env.get_wrapper_attr("task_ids")
     if not ids:
         return []  # choosing tasks says so
@@ -102,6 +122,8 @@ def quick_findings(env: Env, seeds_are_tasks: bool, make_another: Callable[[], E
         if seeds_are_tasks:
             if not any(map(differs, other_tasks)):
                 findings.append(Finding(_ONE_TASK, fault=False))
+            elif splits_are_seeds and _starts_recur(env, ids, steady):
+                findings.append(Finding(FEW_TASKS, fault=False))
         elif spread and not options.read:
             if not any(map(looks_different, other_tasks)):
                 findings.append(Finding(_IDS_IGNORED, spoils_scores=any(map(differs, other_seeds))))
@@ -109,6 +131,34 @@ def quick_findings(env: Env, seeds_are_tasks: bool, make_another: Callable[[], E
             # The id may choose a secret, but hardly where the seed chooses what is shown.
             findings.append(Finding(_IDS_IGNORED.replace("gives", "seems to give")))
     return findings
+
+
+def have_same_tasks(env: Env, other: Env) -> bool:
+    """Whether both list the same ids, and the first few, which are not all alike, start the same in both."""
+    ids = env.get_wrapper_attr("task_ids")
+    if ids != other.get_wrapper_attr("task_ids"):
+        return False
+    starts = set()
+    with keeping_global_random_state():
+        for task_id in ids[:_TRIES]:
+            seen = start_of(env, {"task_id": task_id}).seen
+            if start_of(other, {"task_id": task_id}).seen != seen:
+                return False
+            starts.add(seen)
+    return len(starts) > 1
+
+
+def _starts_recur(env: Env, ids: Sequence[str], attributes: list[str]) -> bool:
+    """Whether different seeds keep giving the same start, as they do if they pick rows of a data set."""
+    starts, deadline = set(), time.monotonic() + _SAMPLING_SECONDS
+    for count, task_id in enumerate(ids[:_SAMPLED], start=1):
+        start = start_of(env, {"task_id": task_id})
+        starts.add((start.seen, *map(start.hidden.get, attributes)))
+        if count - len(starts) >= _RECURRENCES:
+            return True
+        if time.monotonic() > deadline:
+            break
+    return False
 
 
 def _new_instances_play_alike(make: Callable[[], Env], ids: Sequence[str]) -> bool:

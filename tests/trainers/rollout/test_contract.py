@@ -3,6 +3,7 @@
 import copy
 import json
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -13,8 +14,9 @@ import user_envs
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from agentgym import InputError
-from trainers import evaluate, read_groups, resolve, resolve_eval, train
+from trainers import audit_credit, evaluate, read_groups, resolve, resolve_eval, train
 from trainers.cli.main import main
+from trainers.common.console import category_table
 from trainers.rollout.contract import STEP_CAP, SUCCESS_RULE
 from trainers.rollout.environments import make_env, with_split
 from trainers.rollout.tasks import training_tasks
@@ -37,7 +39,17 @@ def played(result):
 
 
 @pytest.mark.parametrize(
-    "env", ["Double", "TextSpace", "TextAlone", "Listed", "users/Double-v0", "SignalsAtStart", "ClosesLate"]
+    "env",
+    [
+        "Double",
+        "TextSpace",
+        "TextAlone",
+        "Listed",
+        "users/Double-v0",
+        "SignalsAtStart",
+        "ClosesLate",
+        "OwnCheck",
+    ],
 )
 def test_a_reward_without_a_success_flag_is_a_success(env):
     result = scored(env)
@@ -62,6 +74,46 @@ def test_silence_is_a_loss_in_an_environment_that_reports_its_wins():
         row["replies"] != ["<action>0</action>"] for row in result["episodes"]
     ]
     assert 0 < result["success_rate"] < 1 and result["success_rule"] is None
+
+
+def test_none_counts_as_left_out():
+    result = scored("Nones")
+    assert result["success_rate"] == 1 and result["success_rule"] == SUCCESS_RULE
+    assert {(row["task"][:6], row["invalid_steps"]) for row in result["episodes"]} == {("Double", 0)}
+
+
+def test_what_was_returned_does_not_change_with_the_next_step():
+    with make_env("user_envs:Reuses", {}) as env:
+        env.reset(seed=0)
+        steps = [env.step("no") for _ in range(2)]
+    seen = [(seen["images"][0].max(), seen["admissible"], info["tries"]) for seen, *_, info in steps]
+    assert seen == [(1, ("1",), 1), (2, ("2",), 2)]
+
+
+@pytest.mark.parametrize("call", ["reset", "step"])
+def test_an_env_error_is_counted_and_has_no_score(call):
+    result = scored("Failing", limit=20, env_args={"error": "EnvError", "call": call})
+    assert 0 < result["errors"] == 20 - result["n"] and (result["success_rate"], result["mean_return"]) == (
+        1,
+        1,
+    )
+
+
+@pytest.mark.parametrize("call", ["reset", "step"])
+@pytest.mark.parametrize("error", ["KeyError", "SystemExit", "BrokenPipeError"])
+def test_any_other_exception_stops_the_run_and_names_its_task(error, call, tmp_path):
+    command = f"eval --env user_envs:Failing --agent expert --limit 20 --out {tmp_path}/out.json"
+    with pytest.raises((KeyError, RuntimeError), match=f" in {call}.* task '.*agentgym.EnvError"):
+        main([*command.split(), "--env-arg", f"error={error}", f"call={call}"])
+    assert not (tmp_path / "out.json").exists()
+
+
+@pytest.mark.parametrize("env", ["Unseeded", "GlobalRandom"])
+def test_tasks_that_are_drawn_without_the_seed_are_scored_with_a_warning(env):
+    with pytest.warns(UserWarning) as warned:
+        result = scored(env)
+    assert any("cannot be repeated" in str(warning.message) for warning in warned)
+    assert len({row["task"] for row in result["episodes"]}) > 1 and result["success_rate"] == 1
 
 
 def test_a_plain_observation_is_also_the_task():
@@ -91,6 +143,9 @@ def test_a_plain_observation_is_also_the_task():
         ("WrongTask", r'info\["task_id"\] is 3'),
         ("CannotChoose", "takes no options"),
         ("IgnoresIds", "play one task over and over"),
+        ("InOrder", "the first few tasks over and over"),
+        ("SeededOnce", "the first few tasks over and over"),
+        ("WordCommands", "must list strings"),
         ("forgets_split", "Pass it on"),
         ("SplitsAsList", "Declare splits"),
         ("one_instance", "a new one each time"),
@@ -104,7 +159,9 @@ def test_a_broken_contract_is_refused_with_advice(env, advice):
         scored(env)
 
 
-@pytest.mark.parametrize("env", ["Listed", "passes_on", "needs_split", "users/Listed-v0", "Declared"])
+@pytest.mark.parametrize(
+    "env", ["make", "Listed", "passes_on", "hides_split", "needs_split", "users/Listed-v0", "Declared"]
+)
 def test_evaluation_plays_the_held_out_split(env):
     assert played(scored(env, limit=None)) == [str(number) for number in range(100, 108)]
 
@@ -142,10 +199,23 @@ def test_a_wrapper_around_a_built_in_is_the_users():
     assert result["success_rate"] == 1 and played(result)[0] == "test/0"
 
 
-def test_tasks_that_are_not_held_out_are_not_called_test_tasks():
+@pytest.mark.parametrize(("env", "first"), [("built_in_without_split", "train/0"), ("swallows_split", "0")])
+def test_tasks_that_are_not_held_out_are_not_called_test_tasks(env, first):
     with pytest.warns(UserWarning, match="also the tasks that it is trained on"):
-        result = scored("built_in_without_split")
-    assert played(result)[0] == "train/0" and "split" not in result["env_args"]
+        result = scored(env)
+    assert played(result)[0] == first and "split" not in result["env_args"]
+
+
+@pytest.mark.parametrize("env", ["FewRows", "FewRowsAnySplit", "ignores_split"])
+def test_test_tasks_that_are_also_trained_on_are_said_to_be(env):
+    with pytest.warns(UserWarning, match="tasks are also trained on"):
+        scored(env)
+
+
+@pytest.mark.parametrize("env", ["Double", "Listed", "Declared", "Secret"])
+def test_held_out_tasks_need_no_warning(env, recwarn):
+    scored(env)
+    assert not recwarn
 
 
 def test_a_string_called_hint_and_a_32_bit_generator_do_no_harm():
@@ -181,6 +251,51 @@ def test_a_database_gives_the_same_episodes_at_any_concurrency(args):
     assert {len(threads) for threads in user_envs.Database.threads} == {1}
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "play {env} --agent expert --seed 1",
+        "train sft --env {env} --model nano --out {out} --updates 1 --rollout.tasks 8 --eval.episodes 2 "
+        "--sampling.max-new-tokens 4 --algorithm.noise 0.3 --algorithm.blocks 1",
+    ],
+    ids=["play", "demonstrations"],
+)
+def test_each_command_keeps_an_instance_on_one_thread(command, tmp_path):
+    user_envs.Database.threads.clear()
+    assert main(command.format(env="user_envs:Database", out=tmp_path / "out").split()) == 0
+    assert {len(threads) for threads in user_envs.Database.threads} == {1}
+    assert set.union(*user_envs.Database.threads) != {threading.main_thread()}
+
+
+def test_the_audit_keeps_each_copy_on_one_thread():
+    user_envs.Database.threads.clear()
+    sizes = {"tasks": 4, "group_size": 4, "branches": 2, "sampling": {"constrained": True, "temperature": 50}}
+    assert audit_credit(env="user_envs:Database", model="nano", methods=("grpo",), **sizes)["steps"]
+    assert {len(threads) for threads in user_envs.Database.threads} == {1}
+
+
+def test_a_tool_class_stays_on_its_episodes_thread():
+    class Tools:
+        def __init__(self):
+            self.database = sqlite3.connect(":memory:")
+
+        def ask(self) -> int:
+            """The answer."""
+            return self.database.execute("SELECT 42").fetchone()[0]
+
+    def agent(messages):
+        return messages[-1]["content"] if len(messages) > 2 else '<tool_call>{"name": "ask"}</tool_call>'
+
+    arguments = {
+        "data": [{"prompt": f"Question {number}"} for number in range(24)],
+        "reward": lambda reply: float("42" in reply and "thread" not in reply),
+        "tools": [Tools],
+        "threads": True,
+    }
+    result = evaluate(env="agentgym/Prompts-v0", env_args=arguments, agent=agent, concurrency=8)
+    assert (result["success_rate"], result["metrics"]["env/tool_errors"]) == (1, 0)
+
+
 def test_a_copy_stays_on_its_thread_which_ends_with_the_last_one():
     env = make_env("user_envs:Database", {})
     env.reset(seed=1)
@@ -195,6 +310,13 @@ def test_a_copy_stays_on_its_thread_which_ends_with_the_last_one():
 
 def test_slow_environments_step_side_by_side():
     assert scored("Meeting", limit=4)["success_rate"] == 1
+
+
+def test_an_event_loop_is_missed_only_where_none_is_made(monkeypatch):
+    monkeypatch.setattr(sys, "gettrace", lambda: None)
+    assert scored("MakesALoop")["success_rate"] == 1
+    with pytest.raises(InputError, match="no current event loop"):
+        scored("WantsALoop")
 
 
 @pytest.mark.parametrize("env", ["SharedDatabase", "Alarmed"])
@@ -223,6 +345,13 @@ def test_a_process_gives_an_environment_a_main_thread():
     assert scored("SharedDatabase", hardware=hardware)["success_rate"] == 1
 
 
+@pytest.mark.parametrize("hardware", [{}, {"env_processes": True, "live_episodes": 1}])
+def test_info_may_hold_anything(hardware, tmp_path):
+    evaluate(env="user_envs:NotJson", agent="expert", limit=2, hardware=hardware, out=tmp_path / "out.json")
+    result = json.loads((tmp_path / "out.json").read_text())
+    assert (result["success_rate"], result["metrics"], result["max_steps"]) == (1, {"env/1": 2}, 2)
+
+
 def test_ctrl_c_ends_a_run_whose_environment_is_stuck(tmp_path):
     command = (
         f"-m trainers eval --env {Path(user_envs.__file__)}:Stuck --agent expert --out {tmp_path}/o.json"
@@ -246,6 +375,16 @@ def test_an_environments_numbers_reach_the_evaluation(tmp_path, capsys):
     assert result["metrics"] == pytest.approx({f"env/{name}": value for name, value in expected.items()})
     for line in (SUCCESS_RULE, f"Mean return: {result['mean_return']:.3f}", "Mean env/penalty: 7"):
         assert line in shown
+
+
+@pytest.mark.parametrize(
+    ("categories", "rows"),
+    [(["all"], ["all"]), ([""], ["all"]), (["a"], ["a", "all"]), ("ab", [*"ab", "all"])],
+)
+def test_the_table_has_no_row_that_only_repeats_the_total(categories, rows):
+    figures = {"n": 2, "success_rate": 0.5, "ci95": (0, 1)}
+    table = category_table({"success": {**figures, "by_category": dict.fromkeys(categories, figures)}})
+    assert list(table.columns[0].cells) == rows
 
 
 def test_an_environments_numbers_reach_the_run(tmp_path, capsys):
