@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,12 @@ from trainer_kit import COIN, HOUSEHOLD, steps_of
 from agentgym import InputError
 from trainers import read_groups, resolve, train
 from trainers.algorithms.run import Run
+from trainers.algorithms.sdpo import Sdpo
 from trainers.config.settings import HardwareSettings, LearnerSettings, LoraSettings
 from trainers.distributed.ranks import ALONE, joined_ranks
 from trainers.distributed.sharding import whole
 from trainers.learner.learner import Learner
+from trainers.learner.teacher import Teacher
 from trainers.modeling.models import load_policy
 from trainers.modeling.packing import Sample
 from trainers.modeling.scorer import Scorer
@@ -28,6 +31,12 @@ GRADIENT_CASES = {
     "lora and kl": ("stepopsd", {"algorithm": STRONG_TEACHER, "lora": {"rank": 4}, "learner": {"kl": 0.5}}),
     "checkpointed": ("grow", {"learner": {"kl": 0.5, "minibatches": 2, "gradient_checkpointing": True}}),
     "scaled logits": ("grow", {"model": "granite"}),
+    "sdpo": ("sdpo", {"algorithm": {"top_k": 10}, "learner": {"gradient_checkpointing": True}}),
+    "one rank is taught": (
+        "sdpo",
+        {"algorithm": {"solutions": False, "grpo_share": 0.1}, "lora": {"rank": 4}},
+    ),
+    "distill": ("distill", {"model": "granite"}),
     "bfloat16": ("grow", {"lora": {"rank": 4}, "hardware": {"dtype": "bfloat16"}}),
 }
 # How many steps with images, and how many without.
@@ -44,6 +53,8 @@ def gradient(case, folder, ranks=ALONE):
     """Of the recorded groups, with a stale teacher and a reference that both differ from the policy."""
     name, changes = GRADIENT_CASES[case]
     model = str(folder / changes.get("model", "qwen2"))
+    if name == "distill":
+        changes = {**changes, "algorithm": {"teacher": model}}
     config = resolve(name, env=HOUSEHOLD, **{**changes, "model": model})
     settings = replace(config.learner, micro_batch_tokens=300, max_grad_norm=1e9, max_logprob_gap=1e9)
     policy = load_policy(model, config.hardware, config.lora, ranks=ranks)
@@ -58,7 +69,8 @@ def gradient(case, folder, ranks=ALONE):
     weights = policy.whole_weights().items()
     policy.load_weights({key: w.cpu() + 0.02 * torch.randn(w.shape, generator=noise) for key, w in weights})
 
-    learner = Learner(policy, settings, reference=reference)
+    loss = config.algorithm.token_losses if run.teacher else None
+    learner = Learner(policy, settings, reference=reference, loss=loss, teacher=run.teacher)
     metrics = learner.update(config.algorithm.samples(read_groups(folder / "groups.jsonl.gz")), lr=0.0)
     numbers = [metrics["loss"], metrics["grad_norm"], metrics["entropy"], run.metrics.get("teacher_steps", 0)]
     return {case: _first_moment(learner), f"{case}/metrics": torch.tensor(numbers)}
@@ -74,6 +86,15 @@ def image_gradients(family, folder, ranks=ALONE):
         learner = Learner(policy, LearnerSettings(micro_batch_tokens=100, max_grad_norm=1e9))
         learner.update([Sample(step, (-1.0) ** at, 0.1) for at, step in enumerate(chosen)], lr=0.0)
         found[f"{family}/{case}"] = _first_moment(learner)
+    # The teacher sees an image on one rank alone, and reads the reply in another step's context.
+    teacher = Teacher(load_policy(str(folder / family), HardwareSettings(dtype="float32"), ranks=ranks), 5)
+    shown = replace(blind[0], ids=seeing[0].ids), replace(seeing[0], ids=seeing[1].ids)
+    pairs = zip_longest(seeing[:2] + blind[:4], shown)
+    samples = [Sample(step, 0.1, 0.1, extras={"scale": bool(at)}, teacher_step=at) for step, at in pairs]
+    settings = LearnerSettings(micro_batch_tokens=100, max_grad_norm=1e9)
+    learner = Learner(policy, settings, loss=Sdpo().token_losses, teacher=teacher)
+    learner.update(samples, lr=0.0)
+    found[f"{family}/a teacher"] = _first_moment(learner)
     return found
 
 
@@ -114,7 +135,7 @@ def run_config(**changes):
     )
 
 
-def ppo_config(**changes):
+def ladder_config(name, **changes):
     settings = {
         "updates": 3,
         "rollout": {"tasks": 5, "group_size": 2},
@@ -123,7 +144,7 @@ def ppo_config(**changes):
         "eval": {"episodes": 0},
         "save": {"tensorboard": False},
     }
-    return resolve("ppo", env="ladder_envs:Ladder", model="nano", **{**settings, **changes})
+    return resolve(name, env="ladder_envs:Ladder", model="nano", **{**settings, **changes})
 
 
 def stop_on_one_rank(folder):
@@ -151,9 +172,10 @@ def main(folder):
         train(run_config(), folder / "resumed", resume=True)
         train(run_config(), folder / "grown", resume=True)
         stop_on_one_rank(folder)
-        train(ppo_config(), folder / "ppo")
-        for updates in (2, 3):
-            train(ppo_config(updates=updates), folder / "ppo resumed", resume=True)
+        for name in ("ppo", "sdpo"):
+            train(ladder_config(name), folder / name)
+            for updates in (2, 3):
+                train(ladder_config(name, updates=updates), folder / f"{name} resumed", resume=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """SDPO and on-policy distillation, against TRL's SDPO trainer and against plain forward passes."""
 
 import math
+import random
 from collections import defaultdict
 from copy import deepcopy
 from dataclasses import replace
@@ -418,6 +419,38 @@ def test_distillation_learns_from_its_teacher_with_one_rollout_of_a_task(top_k, 
     }
     result = train(small_config("distill", LADDER, settings), tmp_path, quiet=True)
     assert result.before["success_rate"] < 0.65 and result.after["success_rate"] > 0.85
+
+
+def test_sdpo_learns_from_feedback_that_its_model_can_read(models, tmp_path, monkeypatch):
+    # The cold start guesses, unless a hint says what to do. So all that is learnt later comes from feedback.
+    coin, real = random.Random(0), Ladder.step
+    monkeypatch.setattr(Ladder, "expert_action", lambda self, advice="": advice or coin.choice("ab"))
+    monkeypatch.setattr(Ladder, "hint", lambda self: coin.choice("ab"))
+    cold_start = {
+        "model": models.student,
+        "updates": 30,
+        "algorithm": {"blocks": 0.7, "block_kinds": ["hint"], "noise": 0.0},
+        "rollout": {"tasks": 8, "group_size": 1},
+    }
+    reader = train(small_config("sft", LADDER, cold_start), tmp_path / "reader", quiet=True).model
+
+    def success_when_told(feedback):
+        def step(self, action):
+            *outcome, info = real(self, action)
+            return *outcome, {**info, "feedback": feedback}
+
+        monkeypatch.setattr(Ladder, "step", step)
+        settings = {
+            "model": str(reader),
+            "updates": 6,
+            "algorithm": {"solutions": False, "feedback_template": "{text}"},
+            "learner": {"lr": 3e-3},
+            "eval": {"episodes": 32, "temperature": 1.0},
+        }
+        result = train(small_config("sdpo", LADDER, settings), tmp_path / feedback, quiet=True)
+        return result.after["success_rate"]
+
+    assert success_when_told("a") > 0.85 and success_when_told("b") < 0.4  # a guess wins half
 
 
 def test_the_sampled_token_form_is_audited(models, expert):

@@ -16,7 +16,7 @@ from sharded_jobs import (
     clip_gradients,
     gradient,
     image_gradients,
-    ppo_config,
+    ladder_config,
     run_config,
 )
 from trainer_kit import COIN, metrics_of, relative_error, roll_out, save_policy, tiny_policy
@@ -51,6 +51,7 @@ def folder(tmp_path_factory):
     groups = roll_out(policy, tasks=3, group_size=3, constrained=True)
     for group in groups:
         group.trajectories[0].success, group.trajectories[0].steps[-1].reward = True, 1.0
+    groups[0].trajectories[1].steps[0].feedback = "Look elsewhere."
     write_groups(folder / "groups.jsonl.gz", groups)
     for family in SEEING:
         write_groups(folder / f"{family}.jsonl.gz", half_with_images(save_tiny_vlm(family, folder / family)))
@@ -85,7 +86,7 @@ def test_two_ranks_give_the_gradient_of_one_process(case, folder):
     torch.testing.assert_close(
         found[f"{case}/metrics"], expected[f"{case}/metrics"], rtol=10 * tolerance, atol=tolerance
     )
-    assert (found[f"{case}/metrics"][-1] > 0) == (GRADIENT_CASES[case][0] == "stepopsd")
+    assert (found[f"{case}/metrics"][-1] > 0) == (GRADIENT_CASES[case][0] != "grow")
 
 
 @pytest.mark.parametrize("family", SEEING)
@@ -124,11 +125,23 @@ def test_ppos_critic_is_sharded_resumes_exactly_and_learns_as_in_one_process(fol
     ]
     assert [len(half["weights/value_head.weight"]) for half in halves] == [64, 64]
     assert torch.equal(change_in(folder / "ppo resumed"), change_in(folder / "ppo"))
-    train(ppo_config(), tmp_path, quiet=True)
+    train(ladder_config("ppo"), tmp_path, quiet=True)
     for alone, sharded in zip(metrics_of(tmp_path), metrics_of(folder / "ppo"), strict=True):
         for name in ("value_loss", "value_mean", "grad_norm", "grad_agreement"):
             assert sharded[name] == pytest.approx(alone[name], rel=1e-2, abs=1e-6), name
     assert metrics_of(tmp_path)[-1]["value_mean"] > 0
+
+
+def test_sdpos_teacher_is_sharded_resumes_exactly_and_teaches_as_in_one_process(folder, tmp_path):
+    halves = [
+        load_file(folder / f"sdpo/checkpoints/000003/algorithm.rank-{rank}.safetensors") for rank in (0, 1)
+    ]
+    assert [len(half["teacher/model.norm.weight"]) for half in halves] == [64, 64]
+    assert torch.equal(change_in(folder / "sdpo resumed"), change_in(folder / "sdpo"))
+    train(ladder_config("sdpo"), tmp_path, quiet=True)
+    for alone, sharded in zip(metrics_of(tmp_path), metrics_of(folder / "sdpo"), strict=True):
+        for name in ("teacher_steps", "divergence", "grad_norm"):
+            assert sharded[name] == pytest.approx(alone[name], rel=1e-2) and alone[name] > 0, name
 
 
 def test_a_failure_on_one_rank_saves_the_slices_of_both_with_checksums(folder):
