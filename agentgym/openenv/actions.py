@@ -84,7 +84,8 @@ class ActionFormat:
         return "; ".join(causes) or str(refusal)
 
     def _is_about(self, sent: dict[str, Any], error: dict[str, Any]) -> bool:
-        name, *inner = error.get("loc") or [None]
+        place: list[Any] = error.get("loc") or [None]
+        name, *inner = place
         given = error.get("input")
         if name not in sent:  # a missing field, a rule on the whole action, or one kind of several
             return given == sent or (bool(inner) and name in sent.values())

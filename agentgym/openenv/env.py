@@ -214,6 +214,8 @@ class OpenEnvClient(gymnasium.Env[Observation, str]):
             return self._server.step(partial(connection.ask, timeout=self._timeout), action)
         except Malformed as mistake:
             turn = _refused(last, f"Invalid action. {mistake}", MALFORMED)
+            # The server has not counted this step, so its own limit might never come.
+            turn.truncated = self._steps + 1 >= (self.max_steps or MAX_STEPS)
             if isinstance(mistake, SessionEnded):
                 self.end_episode(reusable=False)
                 turn.truncated = True

@@ -206,7 +206,7 @@ class OtherServer:
             flags = (metadata_of(result), result["observation"])
             turn.truncated = any(isinstance(flag, dict) and flag.get("truncated") is True for flag in flags)
             turn.terminated = not turn.truncated
-            turn.info["success"] = turn.terminated and sum(self._rewards) > 0
+            turn.info["success"] = turn.terminated and round(sum(self._rewards), 9) > 0  # not a float's error
             if not self._rewards:
                 warnings.warn(
                     "The server ended an episode with every reward null. That counts as 0.", stacklevel=1

@@ -99,6 +99,9 @@ def test_an_action_too_large_to_send_is_an_invalid_step(url):
         observation, _, _, truncated, info = env.step("x" * 2000)
         assert "at most 1000 bytes" in observation["text"] and not info["valid"] and not truncated
         assert env.step("x" * 2**22)[3]
+    with gym.make(CLIENT, url=url) as env:
+        env.reset()
+        assert [env.step("x" * 2000)[3] for _ in range(50)] == [False] * 49 + [True]
 
 
 def test_a_failure_and_a_hang_are_errors_and_the_next_episode_is_clean(url, monkeypatch):
