@@ -46,6 +46,7 @@ plugins:
 nav:
   - Home: README.md
   - Tutorial: tutorial.md
+  - Examples: examples.md
   - How-to:
       - Benchmark an endpoint: how-to/benchmark-an-endpoint.md
       - Evaluate your own agent: how-to/evaluate-your-own-agent.md

@@ -175,6 +175,8 @@ def without_work(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(doc_kit.agentgym_commands(page))])
 def test_commands_parse_and_their_settings_resolve(page, folder, without_work, capsys):
+    if page == "docs/examples.md":
+        shutil.copytree(CHECKOUT / "examples", folder, dirs_exist_ok=True)
     (folder / "DIR").mkdir()  # a run for --resume
     (folder / "DIR/config.toml").write_text('env = "agentgym/Household-v0"\nmodel = "nano"')
     for argv in doc_kit.agentgym_commands(page):
