@@ -84,8 +84,7 @@ class ActionFormat:
         return "; ".join(causes) or str(refusal)
 
     def _is_about(self, sent: dict[str, Any], error: dict[str, Any]) -> bool:
-        place: list[Any] = error.get("loc") or [None]
-        name, *inner = place
+        name, *inner = error.get("loc") or [None]
         given = error.get("input")
         if name not in sent:  # a missing field, a rule on the whole action, or one kind of several
             return given == sent or (bool(inner) and name in sent.values())
@@ -96,7 +95,7 @@ class ActionFormat:
         return {key: value for key, value in {**target, **field}.items() if key != "$ref"}
 
     def _types(self, field: Schema) -> set[str]:
-        options = [self._resolved(option) for option in field.get("anyOf", field.get("oneOf", [field]))]
+        options = [self._resolved(option) for option in field.get("anyOf") or field.get("oneOf") or [field]]
         kinds = [option.get("type", "string") for option in options]
         return {name for kind in kinds for name in (kind if isinstance(kind, list) else [kind])}
 
