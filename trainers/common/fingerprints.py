@@ -66,7 +66,7 @@ class _Describer(pickle.Pickler):
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
             flat = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
             return f"{value.dtype} {value.shape} {hashlib.sha256(flat.numpy()).hexdigest()}"
-        if (datasets := sys.modules.get("datasets")) and isinstance(value, getattr(datasets, "Dataset", ())):
+        if (dataset := getattr(sys.modules.get("datasets"), "Dataset", None)) and isinstance(value, dataset):
             return list(map(fingerprint, value.iter(1000)))
         if isinstance(value, staticmethod | classmethod) or hasattr(kind, "cache_info"):
             return [value.__wrapped__]
