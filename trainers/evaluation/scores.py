@@ -49,7 +49,7 @@ def with_one_success_rule(rows: list[Episode]) -> list[Episode]:
 
 def success_rule(declared: str | None, inferred: bool) -> str:
     """What counted as a success, in words, or "" if it goes without saying."""
-    return " ".join(filter(None, (declared, inferred and SUCCESS_RULE)))
+    return " ".join(filter(None, (declared, SUCCESS_RULE if inferred else None)))
 
 
 def mean_metrics(episodes: Sequence[Mapping[str, float]]) -> dict[str, float]:

@@ -389,9 +389,8 @@ def _exploring_actions(env: Env, task_id: str) -> Iterator[Any]:
         if env.has_wrapper_attr("random_action"):
             return env.get_wrapper_attr("random_action")(rng)
         words = re.findall(r"\w+", observation["text"])[:50]
-        return rng.choice(
-            list(observation.get("admissible", ())) or rng.choice([_GUESSES, words or _GUESSES])
-        )
+        guesses = list(_GUESSES)
+        return rng.choice(list(observation.get("admissible", ())) or rng.choice([guesses, words or guesses]))
 
     return itertools.repeat(choose)
 

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -345,7 +345,7 @@ def own_metrics(info: Mapping[str, Any]) -> dict[str, float]:
     return {
         NUMBER_PREFIX + str(key).removeprefix(NUMBER_PREFIX): float(value)
         for key, value in found.items()
-        if isinstance(value, numbers.Real) and abs(value) < _LARGEST_METRIC
+        if isinstance(value, numbers.Real) and abs(cast(float, value)) < _LARGEST_METRIC
     }
 
 

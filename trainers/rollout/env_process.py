@@ -112,7 +112,8 @@ class Host:
     env: gym.Env[Any, Any]
 
     def open(self, recipe: Pickled) -> tuple[gym.Space[Any], gym.Space[Any], dict[str, Any]]:
-        self.env = make_env(*recipe.load(), own_thread=False)
+        name, args = recipe.load()
+        self.env = make_env(name, args, own_thread=False)
         return self.env.observation_space, self.env.action_space, self.env.metadata
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> Any:

@@ -5,7 +5,7 @@ import logging
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, Literal
 
@@ -20,6 +20,7 @@ from trainers.common.terminal import visible
 from trainers.rollout.contract import ROLES, SPLITS_SHAPE, Contract, accepts, layers
 from trainers.rollout.env_thread import EnvThread, OwnThread, is_thread_error
 from trainers.rollout.mix import MIX, Member, Mix, members_of
+from trainers.rollout.quick_check import Finding
 
 log = logging.getLogger(__name__)
 
@@ -145,7 +146,7 @@ def check_data(env: gym.Env[Any, Any], say: Callable[[str], None] = log.warning,
         return
     for note in data_notes(env):
         say(f"Note: {visible(note)}")
-    findings = []
+    findings: list[Finding] = []
     with suppress(EnvError):  # the run counts such errors, and decides whether there are too many
         findings = env.get_wrapper_attr("quick_findings")() if env.has_wrapper_attr("quick_findings") else []
     for finding in findings:
@@ -268,7 +269,7 @@ def _split_changes_ids(name: str, factory: Any, env: gym.Env[Any, Any], args: di
         return False
 
     def listed(split: str) -> set[str]:
-        with _made(name, factory, {**args, "split": split}) as other:
+        with closing(_made(name, factory, {**args, "split": split})) as other:
             return set(map(str, other.get_wrapper_attr("task_ids")))
 
     if name not in _hides_split:
