@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from agentgym.common.episodic import Shared
 from agentgym.common.splits import SPLIT_ROLES, choose_split, hashed_split, roles_of
 from agentgym.common.tool_calls import write_call
 from agentgym.errors import InputError, unknown
@@ -29,14 +30,11 @@ class Prompt(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class PromptSet:
+class PromptSet(Shared):
     """The prompts of one split by task id, and the name of each role's split. Environments share it."""
 
     prompts: dict[str, Prompt]
     splits: dict[str, str]
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "PromptSet":
-        return self
 
     @cached_property
     def columns(self) -> set[str]:

@@ -19,7 +19,7 @@ from agentgym.prompts.functions import call, functions_in
 from agentgym.prompts.rewards import Played, Reward
 from agentgym.prompts.tools import Tool, methods_of, run_call, toolbox
 from agentgym.readers.cells import first
-from agentgym.reasons import IMPOSSIBLE, validity
+from agentgym.reasons import IMPOSSIBLE, MALFORMED, validity
 from agentgym.spaces import UnicodeText
 
 Observation = dict[str, Any]
@@ -113,6 +113,12 @@ class PromptsEnv(gymnasium.Env[Observation, str]):
     def data_hash(self) -> str:
         return self._set.digest
 
+    def check_data(self) -> list[str]:
+        """A note if only some rows have a demonstration."""
+        lacking = sum(not demonstration(prompt) for prompt in self._set.prompts.values())
+        note = f"There is no `completion` in {lacking} of the rows, so sft learns nothing from them."
+        return [note] if lacking and "completion" in self._set.columns else []
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
@@ -148,7 +154,7 @@ class PromptsEnv(gymnasium.Env[Observation, str]):
         episode.played.turns.append({"role": "assistant", "content": action})
         reward = self._reward(episode)
         observation, info = self._observe([], "")
-        return observation, reward, True, False, info | validity("")
+        return observation, reward, True, False, info | validity("" if action.strip() else MALFORMED)
 
     def render(self) -> Any:
         played = started(self._started).played

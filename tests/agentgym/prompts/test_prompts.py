@@ -274,6 +274,17 @@ def test_the_completion_column_is_the_expert_and_a_mistake_skips_none_of_it():
     assert not shop().has_wrapper_attr("expert_action")
 
 
+def test_a_row_with_no_completion_gives_nothing_to_imitate():
+    env = shop(data=[{**ROWS[0], "completion": "11"}, ROWS[0]]).unwrapped
+    valid = []
+    for task in env.task_ids:
+        env.reset(options={"task_id": task})
+        valid.append(env.step(env.expert_action())[4]["valid"])
+    assert valid == [True, False]
+    assert env.check_data()[0].startswith("There is no `completion` in 1 of the rows")
+    assert shop().unwrapped.check_data() == []
+
+
 def test_functions_are_found_by_their_paths():
     env = gym.make(
         "agentgym/Prompts-v0", data=ROWS, reward="prompt_kit:right_total", tools="prompt_kit:price"
