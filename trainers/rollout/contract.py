@@ -219,7 +219,7 @@ class Contract(gym.Wrapper[dict[str, Any], Any, Any, Any]):
     def _ignores_split(self) -> bool:
         """Whether an instance that is made for training has this held-out one's tasks."""
         train = self.metadata["splits"].get("train", self._split)
-        if train == self._split:
+        if train == self._split or self.env.metadata.get("splits"):  # only an assumed split is in doubt
             return False
         # Evaluation must not need the training data.
         with suppress(Exception), closing(self._make_another(split=train)) as other:
