@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any, Literal
 
 import torch
@@ -117,7 +116,7 @@ class Sdpo(Distillation):
             return "hint", [""] * len(texts)
         if self.feedback == "observation":
             texts[-1] = texts[-1] or rollout.last_observation.strip()
-        return "hint", list(accumulate(reversed(texts), lambda later, own: own or later))[::-1]
+        return "hint", [next(filter(None, texts[number:]), "") for number in range(len(texts))]
 
     def _shown(
         self, rollout: Trajectory, kind: Block, texts: list[str], teacher: Policy
