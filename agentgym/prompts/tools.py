@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
+from agentgym.common.threads import is_thread_error
 from agentgym.common.tool_calls import ToolCall
 from agentgym.errors import EnvError, InputError, unknown
 from agentgym.prompts.functions import Function, call, name_of
@@ -56,6 +57,11 @@ class Tool:
         except EnvError:
             raise
         except (Exception, SystemExit) as error:
+            if is_thread_error(error):  # no fault of the agent's
+                raise EnvError(
+                    f"The tool {self.name} ran on another thread than it needs: {error} Open connections "
+                    "inside it, or do without `async`, threads=True and rollout.overlap."
+                ) from error
             return Result(f"Error: {type(error).__name__}: {error}", True)
         if not isinstance(value, str):
             with suppress(TypeError, ValueError):

@@ -20,11 +20,12 @@ import numpy as np
 from agentgym.common.episodic import state_key
 from agentgym.common.splits import SPLIT_ROLES
 from agentgym.common.tasks import chosen_task, listed_ids, task_number, whole_number
+from agentgym.common.threads import is_thread_error
 from agentgym.errors import EnvError
 from agentgym.spaces import UnicodeText
 from trainers.common.errors import EXPECTED_ERRORS, ContractError
 from trainers.data.records import NUMBER_PREFIX
-from trainers.rollout.env_thread import ThreadWatch, is_thread_error
+from trainers.rollout.env_thread import ThreadWatch
 from trainers.rollout.quick_check import (
     SPLIT_IGNORED,
     Finding,

@@ -1,7 +1,6 @@
 """An environment on a thread of its own, as a database connection or a browser needs."""
 
 import copy
-import re
 import sys
 import threading
 import time
@@ -17,22 +16,15 @@ from typing import Any
 
 import gymnasium as gym
 
+from agentgym.common.threads import WRONG_THREAD, is_thread_error
 from agentgym.errors import EnvError
 from trainers.common.errors import ContractError
 
-_WRONG_THREAD = re.compile(
-    r"can only be used in that same thread|only works in main thread|There is no current event loop in thread"
-)
 _GRACE_SECONDS = 2.0  # for a running call to end, when the environment is closed
 # Tracing slows Python code, so it stops after both this many calls and this much CPU time.
 _TRACED_CALLS, _TRACED_SECONDS = 10, 0.2
 
 _Call = tuple[Future[Any], Callable[[], Any]]
-
-
-def is_thread_error(error: BaseException | None) -> bool:
-    """Whether it, or its cause, is what sqlite3, `signal` or asyncio raises on the wrong thread."""
-    return error is not None and (bool(_WRONG_THREAD.search(str(error))) or is_thread_error(error.__cause__))
 
 
 def _needs_main_thread(error: BaseException) -> ContractError:
@@ -68,7 +60,7 @@ class ThreadWatch:
             frame.f_trace_lines = False
             if event == "exception":
                 message = next(iter(details[1].args), "")
-                if isinstance(message, str) and _WRONG_THREAD.search(message):
+                if isinstance(message, str) and WRONG_THREAD.search(message):
                     seen[details[1]] = frame.f_code.co_names
             return trace
 

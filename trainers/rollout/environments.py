@@ -14,11 +14,12 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from agentgym.common.imports import import_object, with_objects
 from agentgym.common.splits import SPLIT_ROLES
+from agentgym.common.threads import is_thread_error
 from agentgym.errors import EnvError, InputError, unknown
 from trainers.common.errors import ContractError
 from trainers.common.terminal import visible
 from trainers.rollout.contract import ROLES, SPLITS_SHAPE, Contract, accepts, layers
-from trainers.rollout.env_thread import EnvThread, OwnThread, is_thread_error
+from trainers.rollout.env_thread import EnvThread, OwnThread
 from trainers.rollout.mix import MIX, Member, Mix, members_of
 from trainers.rollout.quick_check import Finding
 

@@ -1,6 +1,8 @@
 import copy
 import functools
 import json
+import sqlite3
+from contextlib import closing
 
 import gymnasium as gym
 import pyarrow as pa
@@ -283,6 +285,16 @@ def test_a_row_with_no_completion_gives_nothing_to_imitate():
     assert valid == [True, False]
     assert env.check_data()[0].startswith("There is no `completion` in 1 of the rows")
     assert shop().unwrapped.check_data() == []
+
+
+def test_a_tool_on_the_wrong_thread_is_an_error_and_not_the_agents_mistake():
+    with closing(sqlite3.connect(":memory:")) as database:
+
+        async def count() -> int:
+            return database.execute("SELECT 1").fetchone()[0]
+
+        with pytest.raises(EnvError, match="count ran on another thread"):
+            play(shop(tools=[count]), write_call("count", {}))
 
 
 def test_functions_are_found_by_their_paths():
