@@ -154,7 +154,7 @@ def _player(agent: Agent, game: gym.Env[Any, Any], seed: int) -> Player:
 def _announce(action: Any, observation: Mapping[str, Any]) -> Any:
     blank_line = "\n" if observation["text"] else ""
     _show(f"{blank_line}> {_in_words(action)}", "cyan")
-    return action
+    return action if isinstance(action, Mapping) else str(action)  # a user's expert may give a number
 
 
 def _in_words(action: Any) -> str:
