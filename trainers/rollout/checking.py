@@ -154,7 +154,7 @@ class _Checker:
             for found in env.quick_findings():  # but for those of which later checks see more
                 if found.text not in (FEW_TASKS, SPLIT_IGNORED) and "global state" not in found.text:
                     yield found
-        env.reset(seed=0, options={"task_id": ids[0]})
+        _play(env, ids[0], [])
 
     def steps(self) -> Iterator[Finding]:
         for task_id in _while_quick(self._ids):
@@ -227,6 +227,9 @@ class _Checker:
         self.repeatable = True
 
     def instances(self) -> Iterator[Finding]:
+        if self._env.metadata.get("holds_sessions"):
+            yield Finding("Two episodes were not played at once, as a server may have one session.", False)
+            return
         with closing(self._make()) as first, closing(self._make()) as second:
             if first.unwrapped is second.unwrapped:
                 yield Finding("The factory returns the same object each time. Have it make a new one.")
@@ -366,7 +369,14 @@ def _play(env: Env, task_id: str, actions: Iterable[Any], limit: int = _COMPARED
     """`actions` are strings, or functions that choose one from the observation."""
     episode = _Played(task_id)
     list(_playing(env, episode, itertools.islice(actions, limit)))
+    _free_session(env)
     return episode
+
+
+def _free_session(env: Env) -> None:
+    """A server may have one session, which the next instance needs."""
+    if env.metadata.get("holds_sessions"):
+        env.get_wrapper_attr("end_episode")()
 
 
 def _repeats(env: Env, episode: _Played) -> bool:
@@ -403,6 +413,7 @@ def _as_sent(action: Any) -> Any:
 def _task_keys(env: Env, ids: list[str]) -> list[str]:
     """For the first tasks, a text that is equal where two are the same task."""
     starts: list[Start] = [start_of(env, {"task_id": task}) for task in _while_quick(ids[:_COMPARED_TASKS])]
+    _free_session(env)
     if len({start.seen for start in starts}) > 0.9 * len(starts):
         return [start.seen for start in starts]
     secrets = [name for name in starts[0].hidden if len({start.hidden.get(name) for start in starts}) > 1]

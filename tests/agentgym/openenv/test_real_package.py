@@ -312,11 +312,9 @@ def test_a_server_that_ignores_its_seed_is_pointed_out(env):
     assert "starts differently" not in str(env.unwrapped.check_data())
 
 
-def test_check_passes_with_three_sessions_and_asks_for_more_than_one(url, capsys):
-    with real_server(sessions=3) as roomy:
-        assert main(["check", CLIENT, "--env-arg", f"url={roomy}"]) == 0
-    assert main(["check", CLIENT, "--env-arg", f"url={url}"]) == 1
-    assert "is full (sessions: 1)" in " ".join(capsys.readouterr().out.split())
+def test_check_passes_on_a_server_with_one_session(url, capsys):
+    assert main(["check", CLIENT, "--env-arg", f"url={url}"]) == 0
+    assert "not played at once" in " ".join(capsys.readouterr().out.split())
 
 
 def test_the_task_api_gives_the_splits_and_tasks():
