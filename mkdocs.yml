@@ -81,6 +81,7 @@ nav:
       - Questions:
           - Search-QA: search-qa.md
           - Mathematics: math.md
+          - Science: science.md
           - VideoQA: video-qa.md
           - Question files: questions.md
           - Grading: grading.md

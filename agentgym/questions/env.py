@@ -24,6 +24,7 @@ from agentgym.common.tasks import (
 from agentgym.errors import InputError, unknown
 from agentgym.questions.answer_check import warn_of_unusable_golds
 from agentgym.questions.fields.roles import Columns, Kind
+from agentgym.questions.grading.choices import options_of
 from agentgym.questions.records import Question, QuestionSet
 from agentgym.questions.sets import hub_splits, load_questions
 from agentgym.reasons import IMPOSSIBLE, MALFORMED, validity
@@ -142,6 +143,11 @@ class QuestionEnv(gymnasium.Env[Observation, str], ABC):
     def reference(self) -> str:
         """Privileged: the gold answer."""
         return self._attempt.question.answers[0]
+
+    def right_letters(self, task_id: str) -> tuple[str, ...]:
+        """Privileged: the letters that win a task, or none if it is not multiple choice."""
+        _, letters = options_of(self._question(task_id)) or ((), ())
+        return letters
 
     @property
     def _attempt(self) -> Attempt:

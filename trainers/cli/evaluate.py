@@ -13,7 +13,7 @@ from rich.table import Table
 from agentgym.errors import InputError
 from trainers.cli.arguments import early_parser, given_flags, take_env_args, wants_help, with_envs
 from trainers.clients.prompt_counts import CUT_PROMPTS
-from trainers.common.console import Display, category_table, success_text, with_interval
+from trainers.common.console import Display, category_table, letter_text, success_text, with_interval
 from trainers.common.terminal import one_line
 from trainers.config.eval_config import EvalConfig, resolve_eval
 from trainers.config.settings import merge
@@ -125,7 +125,8 @@ def show_suite(display: Display, suite: Suite, results: dict[str, Result]) -> No
 
 def _table(heading: str, rows: dict[str, Result], whole: Result, repeats: int) -> Table:
     passes = [f"pass@{repeats}"] if repeats > 1 else []
-    table = Table(heading, "n", "success (95% interval)", *passes, "steps to win", "errors")
+    guesses = ["commonest letter"] if any("commonest_letter" in own for own in rows.values()) else []
+    table = Table(heading, "n", "success (95% interval)", *guesses, *passes, "steps to win", "errors")
     for name, summary in (*rows.items(), ("all", whole)):
         if summary is whole:
             table.add_section()
@@ -134,6 +135,7 @@ def _table(heading: str, rows: dict[str, Result], whole: Result, repeats: int) -
             one_line(name),
             str(summary["n"]),
             with_interval(summary),
+            *([letter_text(summary.get("commonest_letter"))] if guesses else []),
             *([f"{passed['rate']:.1%}" if passed else ""] if passes else []),
             "" if steps is None else f"{steps:.1f}",
             str(summary["errors"]),

@@ -15,7 +15,15 @@ def success_text(result: dict[str, Any]) -> str:
     """An evaluation's success rate in words, with its interval and its number of episodes."""
     low, high = result["ci95"]
     errors = f"; {result['errors']} more ended in errors and have no score" if result["errors"] else ""
-    return f"{result['success_rate']:.1%} (95% interval {low:.1%} to {high:.1%}, n={result['n']}{errors})"
+    text = f"{result['success_rate']:.1%} (95% interval {low:.1%} to {high:.1%}, n={result['n']}{errors})"
+    if guess := result.get("commonest_letter"):
+        text += f"; always answering {guess['letter']} scores {guess['success_rate']:.1%}"
+    return text
+
+
+def letter_text(guess: dict[str, Any] | None) -> str:
+    """The score of always answering the commonest letter, for a table's cell."""
+    return f"{guess['success_rate']:.1%} ({guess['letter']})" if guess else ""
 
 
 def with_interval(result: dict[str, Any]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from math import isclose
 from statistics import fmean
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from trainers.comparison.mismatches import mismatches
 from trainers.comparison.sources import ResultsByName, Source, gather
 from trainers.evaluation import intervals
 from trainers.evaluation.intervals import Estimate
+from trainers.evaluation.scores import commonest_letter
 from trainers.storage.results import Result
 
 Pairs = list[tuple[str, str]]  # names of rows: the second is set against the first
@@ -47,6 +48,7 @@ class Row:
     replies: float | None
     differences: tuple[Difference, ...]
     mean_return: float | None = None  # None if a file has no returns
+    commonest_letter: dict[str, Any] | None = None  # its `letter` and `success_rate`, for multiple choice
 
     @property
     def has_own_return(self) -> bool:
@@ -93,6 +95,11 @@ class Pool:
         if not all(result.returns for result in self.results):
             return None
         return fmean(fmean(x for task in tasks for x in result.returns[task]) for result in self.results)
+
+    def commonest_letter(self, tasks: set[str]) -> dict[str, Any] | None:
+        known = {task: own for result in self.results for task, own in result.right_letters.items()}
+        played = (task for result in self.results for task in tasks for _ in result.outcomes[task])
+        return commonest_letter([known.get(task, ()) for task in played])
 
     def difference(self, baseline: "Pool", tasks: set[str]) -> Estimate:
         return intervals.difference(np.divide(*self._counts(tasks)), np.divide(*baseline._counts(tasks)))
@@ -177,6 +184,7 @@ def _rows(evaluation: str, category: str | None, pools: dict[str, Pool], pairs: 
             replies=fmean(run.replies for run in runs) if runs else None,
             differences=tuple(differences),
             mean_return=pool.mean_return(tasks),
+            commonest_letter=pool.commonest_letter(tasks),
         )
 
 
@@ -195,6 +203,12 @@ def _warnings(pools: dict[str, Pool], pairs: Pairs) -> Iterator[str]:
             rules.setdefault(str(rule), {})[name] = None
     for rule, names in rules.items():
         yield f"Success in {', '.join(names)}: {rule}"
+    guesses: dict[str, list[str]] = {}
+    for name, pool in pools.items():
+        if guess := pool.commonest_letter(pool.tasks):
+            guesses.setdefault("{letter} scores {success_rate:.1%}".format(**guess), []).append(name)
+    for score, sharing in guesses.items():
+        yield f"Always answering {score} on the tasks of {', '.join(sharing)}."
     for first, second in pairs:
         ours, theirs = pools[first].tasks, pools[second].tasks
         if not (shared := ours & theirs):

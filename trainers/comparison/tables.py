@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from trainers.common.console import letter_text
 from trainers.common.terminal import one_line
 from trainers.comparison.comparing import Comparison, Difference, Row
 from trainers.comparison.escaping import csv_cell, markdown, markdown_table
@@ -59,12 +60,14 @@ def to_csv(comparison: Comparison) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     returns = any(row.has_own_return for row in comparison.rows)
-    writer.writerow([*_CSV_COLUMNS, *["mean_return"] * returns])
+    guesses = any(row.commonest_letter for row in comparison.rows)
+    writer.writerow([*_CSV_COLUMNS, *["mean_return"] * returns, *["letter", "letter_success"] * guesses])
     for row in comparison.rows:
         own = [row.evaluation, row.category, row.name, len(row.by_run), row.tasks, row.errors, *row.success]
         own += [" ".join(f"{share:.4f}" for share in row.by_run), row.seconds, row.replies]
         others = [[pair.against, pair.tasks, *pair.estimate, pair.verdict] for pair in row.differences]
-        last = [row.mean_return] * returns
+        guess = row.commonest_letter or {}
+        last = [*[row.mean_return] * returns, *[guess.get("letter"), guess.get("success_rate")] * guesses]
         writer.writerows(map(csv_cell, [*own, *other, *last]) for other in others or [[None] * 6])
     return text.getvalue()
 
@@ -99,6 +102,7 @@ def _rate_cells(row: Row, returns: bool) -> dict[str, str]:
         "tasks": str(row.tasks),
         "errors": str(row.errors or ""),
         "success, %": "{:.1f} ({:.1f} to {:.1f})".format(*(100 * share for share in row.success)),
+        "commonest letter": letter_text(row.commonest_letter),
         "mean return": f"{row.mean_return:z.3f}" if returns and row.mean_return is not None else "",
         "each run": ", ".join(f"{100 * share:.1f}" for share in row.by_run) if len(row.by_run) > 1 else "",
         "replies": "" if row.replies is None else f"{row.replies:,.0f}",

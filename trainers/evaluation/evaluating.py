@@ -19,7 +19,7 @@ from trainers.evaluation.progress import Destination, Progress, kept_progress
 from trainers.evaluation.scores import episode_row, figures, success_rule, summarise, with_one_success_rule
 from trainers.rollout.collector import OnRound, open_collector
 from trainers.rollout.environments import check_data, data_hash, with_split
-from trainers.rollout.mix import MIX, member_of
+from trainers.rollout.mix import MIX, chats_in, member_of
 from trainers.rollout.tasks import evaluation_tasks
 from trainers.storage.evaluation_files import EVALUATION_FORMAT, Episode, write_evaluation
 from wrappers import Chat
@@ -106,7 +106,8 @@ def run_evaluation(
                     on_end=progress.add,
                 )
                 setup["grading"] = progress.grading(GRADING_VERSION if left else None)
-                result = _result([progress.rows[task] for task in tasks], setup, progress.seconds)
+                rows = [_with_right_letters(progress.rows[task], collector.env) for task in tasks]
+                result = _result(rows, setup, progress.seconds)
                 if out:
                     write_evaluation(result, out.path)
                 return result
@@ -116,8 +117,18 @@ def score(config: EvalConfig, env: Chat, play: Callable[[list[Task]], list[Group
     """The contents of an evaluation file, for a caller that plays the episodes itself."""
     progress = Progress()
     groups = play(evaluation_tasks(env, config.seed, config.limit, config.repeats))
-    rows = [episode_row(group.trajectories[0]) for group in groups]
+    rows = [_with_right_letters(episode_row(group.trajectories[0]), env) for group in groups]
     return _result(rows, _setup(config, env), progress.seconds)
+
+
+def _with_right_letters(row: Episode, env: Chat) -> Episode:
+    """A multiple-choice episode keeps its key, so that guessing can be scored on any part of a file."""
+    chats = chats_in(env)
+    member, _, task_id = ("", "", row["task_id"]) if "" in chats else row["task_id"].partition("/")
+    if row["error"] or not chats[member].has_wrapper_attr("right_letters"):
+        return row
+    letters = chats[member].get_wrapper_attr("right_letters")(task_id)
+    return {**row, "right_letters": list(letters)} if letters else row
 
 
 def _result(rows: list[Episode], setup: dict[str, Any], seconds: float) -> dict[str, Any]:

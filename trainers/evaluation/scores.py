@@ -47,6 +47,18 @@ def with_one_success_rule(rows: list[Episode]) -> list[Episode]:
     return [row | loss if row.get("success_inferred") and not row["error"] else row for row in rows]
 
 
+def commonest_letter(right_letters: Sequence[Sequence[str]]) -> dict[str, Any] | None:
+    """The `letter` that wins most of these episodes, and its `success_rate` if it is always the answer.
+
+    `right_letters` has each episode's. Returns None unless at least half of them are multiple choice.
+    """
+    wins = Counter(letter for own in right_letters for letter in set(own) if len(letter) == 1)
+    if not wins or 2 * sum(map(bool, right_letters)) < len(right_letters):
+        return None
+    letter = max(sorted(wins), key=wins.__getitem__)
+    return {"letter": letter, "success_rate": wins[letter] / len(right_letters)}
+
+
 def success_rule(declared: str | None, inferred: bool) -> str:
     """What counted as a success, in words, or "" if it goes without saying."""
     return " ".join(filter(None, (declared, SUCCESS_RULE if inferred else None)))
@@ -78,12 +90,14 @@ def summarise(rows: Sequence[Episode], repeats: int) -> dict[str, Any]:
     """The success rate and other means over episodes. Those that ended in errors are not counted in `n`."""
     scored = [row for row in rows if not row["error"]]
     won = [row for row in scored if row["success"]]
+    guess = commonest_letter([row.get("right_letters", ()) for row in scored])
     return {
         "n": len(scored),
         "errors": len(rows) - len(scored),
         "successes": len(won),
         "success_rate": len(won) / len(scored),
         "ci95": wilson_interval(len(won), len(scored)),
+        **({"commonest_letter": guess} if guess else {}),
         "mean_return": fmean(map(_return_of, scored)),
         "metrics": mean_metrics([row.get("metrics", {}) for row in scored]),
         "pass_at_k": _pass_rates(scored, repeats),

@@ -1,7 +1,7 @@
 """Named sets of evaluations that follow published protocols."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ class Suite:
     lacks: Callable[[dict[str, Any]], str] = lambda args: (
         ""
     )  # what the protocol needs and these arguments lack
+    settings: dict[str, Any] = field(default_factory=dict)  # those of the protocol that no preset can hold
 
 
 SUITES = {
@@ -57,6 +58,12 @@ SUITES = {
         ("embodied", "gui", "combat"),
         lacks=lambda args: "" if "data" in args else "OpenHA's task files",
     ),
+    "sciknoweval": Suite(
+        "SciKnowEval's four subjects, in SDPO's splits",
+        "sciknoweval-published",
+        {name: {"data": name} for name in ("biology", "chemistry", "material", "physics")},
+        settings={"repeats": 16, "sampling": {"top_p": 0.95}},
+    ),
 }
 
 
@@ -73,7 +80,7 @@ def evaluate_suite(
     """Score an agent on every part of a published benchmark, under its protocol.
 
     Args:
-        name: "alfworld", "search-qa" or "minecraft".
+        name: "alfworld", "search-qa", "minecraft" or "sciknoweval".
         out: A folder, which gets a file PART.json for each part.
         parts: The splits or question sets to play. By default, all of them.
         resume: Keep the episodes that the files have a score for, and play the rest.
@@ -120,7 +127,7 @@ def _protocol(suite: Suite) -> dict[str, Any]:
     # Where the data and the search server are is for the user to say.
     args = {key: value for key, value in preset["env_args"].items() if key not in ("data", "retriever")}
     sampling = {key: value for key, value in preset["eval"].items() if key == "temperature"}
-    return merge(protocol, {"env_args": args, "sampling": sampling})
+    return merge(merge(protocol, {"env_args": args, "sampling": sampling}), suite.settings)
 
 
 def _part_args(own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
@@ -128,15 +135,23 @@ def _part_args(own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
         raise InputError("This suite's parts are its splits. Choose among them with --parts.")
     if "data" in own and "data" in shared:
         return {**shared, "data": str(_set_in(Path(shared["data"]).expanduser(), own["data"]))}
+    if "data" in own and not find_set(own["data"]):
+        raise InputError(
+            f"This suite's sets cannot be downloaded. Add --env-arg data=DIR, where DIR has {own['data']}."
+        )
     return {**shared, **own}
 
 
 def _set_in(folder: Path, name: str) -> Path:
     """The one file or folder that is named after a question set."""
-    found = [path for path in sorted(folder.glob("*")) if find_set(stem(path)) == find_set(name)]
+    if known := find_set(name):
+        found = [path for path in sorted(folder.glob("*")) if find_set(stem(path)) == known]
+    else:  # only a folder has the published splits: SDPO keeps an unsplit physics.json beside physics/
+        found = list(folder.glob(f"{name}/"))
     if len(found) != 1:
+        kind = "file or folder" if known else "folder"
         raise InputError(
-            f"`data` must be a folder with one file or folder named {name}, and {folder} has {len(found)}. "
+            f"`data` must be a folder with one {kind} named {name}, and {folder} has {len(found)}. "
             "--parts chooses the sets."
         )
     return found[0]
@@ -145,7 +160,8 @@ def _set_in(folder: Path, name: str) -> Path:
 def _departures(suite: Suite, config: EvalConfig) -> list[str]:
     """The settings that differ from the protocol's, and so make the scores unlike the published ones."""
     protocol, ours = asdict(layer_eval(_protocol(suite), {})), asdict(config)
-    found = [f"{key} = {ours[key]}" for key in ("env", "limit") if ours[key] != protocol[key]]
+    fixed = ("env", "limit", *(suite.settings.keys() & {"repeats"}))
+    found = [f"{key} = {ours[key]}" for key in fixed if ours[key] != protocol[key]]
     protocol["env_args"] |= dict.fromkeys(
         config.env_args.keys() - protocol["env_args"].keys() - _LOCATION_ARGS
     )

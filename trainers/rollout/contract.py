@@ -58,6 +58,7 @@ _METHODS = {
     "expert_reasoning",
     "random_action",
     "reference",
+    "right_letters",
     "hint",
     "retrieval",
     "data_hash",

@@ -19,6 +19,7 @@ class Result:
     recorded: dict[str, Any] = field(repr=False)  # all that the file holds but its episodes
     training: StoredRun | None = None
     returns: dict[str, list[float]] = field(default_factory=dict)  # as `outcomes`; empty for an older file
+    right_letters: dict[str, list[str]] = field(default_factory=dict)  # of its multiple-choice tasks
 
     @property
     def errors(self) -> int:
@@ -42,7 +43,12 @@ def read_result(path: Path, training: StoredRun | None = None) -> Result:
         for episode in scored:
             returns.setdefault(str(episode["task_id"]), []).append(episode["return"])
     failed = [_task_and_category(episode) for episode in episodes if episode["success"] is None]
-    return Result(path, outcomes_by_task(scored), categories, failed, stored, training, returns)
+    letters = {
+        str(episode["task_id"]): list(map(str, episode["right_letters"]))
+        for episode in scored
+        if isinstance(episode.get("right_letters"), list)
+    }
+    return Result(path, outcomes_by_task(scored), categories, failed, stored, training, returns, letters)
 
 
 def _task_and_category(episode: Episode) -> tuple[str, str]:
