@@ -18,7 +18,7 @@ from trainers.config.train_config import TrainConfig
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 EPISODES = 500
-MORE_IMITATION = 500  # updates, which take at least the CPU time of the RL stage
+MORE_IMITATION = {"sql": 900, "tool_use": 700}  # updates, which take at least the CPU time of the RL stage
 
 
 def timed(record: Path, config: TrainConfig, out: Path, until_stage: str | None = None) -> None:
@@ -38,13 +38,13 @@ def run_example(example: str, seed: int, out: Path) -> dict[str, Path]:
     return {"start": out / "run/stages/cold-start/model", "rl": out / "run/model"}
 
 
-def run_controls(start: Path, out: Path) -> dict[str, Path]:
+def run_controls(start: Path, updates: int, out: Path) -> dict[str, Path]:
     # The stage's stored seed picks the same demonstrations again.
     cold_start = resolve("sft", start.with_name("config.toml"))
     cold_start = replace(cold_start, eval=replace(cold_start.eval, episodes=0))
     half_rate = replace(cold_start.learner, lr=cold_start.learner.lr / 2)
     controls = {
-        "imitation": replace(cold_start, model=str(start), updates=MORE_IMITATION, learner=half_rate),
+        "imitation": replace(cold_start, model=str(start), updates=updates, learner=half_rate),
         "shown-synonyms": replace(cold_start, env_args={**cold_start.env_args, "synonyms": True}),
     }
     for name, control in controls.items():
@@ -70,7 +70,7 @@ def main(
         for seed in seeds:
             folder = out / f"seed-{seed}"
             models = run_example(example, seed, folder)
-            models |= run_controls(models["start"], folder)
+            models |= run_controls(models["start"], MORE_IMITATION[example], folder)
             players = [(name, model, True) for name, model in models.items()]
             for name, model, synonyms in [*players, ("start-without-synonyms", models["start"], False)]:
                 file, env_args = folder / split / f"{name}.json", {"split": split, "synonyms": synonyms}
