@@ -78,10 +78,14 @@ nav:
           - ALFWorld's files: data.md
           - Household: household.md
           - BabyAI: babyai.md
+      - Code:
+          - Programming tasks: code.md
+          - The sandbox: sandbox.md
       - Questions:
           - Search-QA: search-qa.md
           - Mathematics: math.md
           - Science: science.md
+          - Reasoning: reasoning.md
           - VideoQA: video-qa.md
           - Question files: questions.md
           - Grading: grading.md
@@ -123,6 +127,7 @@ nav:
   - Measurements:
       - What RL gains: learning.md
       - Baselines on ALFWorld: baselines.md
+      - A pretrained model learns: pretrained.md
       - Other results: results.md
       - Tuning small models: tuning.md
       - Speed and memory: speed.md

@@ -43,7 +43,9 @@ def test_a_flag_that_repeats_a_default_still_counts(parse):
     assert parse("--model", "some/model", "--lora.rank", "8", "--learner.lr", "1e-6").learner.lr == 1e-6
 
 
-@pytest.mark.parametrize("name", sorted(preset_summaries().keys() - {"baselines"}))  # that one is a sweep
+@pytest.mark.parametrize(
+    "name", [name for name in preset_summaries() if "methods" not in load_settings(name)]
+)
 def test_each_preset_resolves_and_round_trips(name, tmp_path):
     preset = load_settings(name)
     algorithm = preset.get("algorithm", {}).get("name", "sft" if "sft" in name else "grow")
