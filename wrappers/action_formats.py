@@ -15,7 +15,7 @@ from wrappers.replies import ParsedReply, parse_bare, parse_tagged, parse_with, 
 Parser = Callable[[str], str | None]
 Schema = dict[str, Any]
 
-_TAG_ARGUMENTS = {"search": "query"}
+_TAG_ARGUMENTS = {"search": "query", "python": "code"}
 
 
 @dataclass(frozen=True)

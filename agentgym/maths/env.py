@@ -6,12 +6,18 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
+from agentgym.common.tags import after_reasoning, first_pair
 from agentgym.maths import generator
 from agentgym.questions.env import AnswerEnv, Columns, Data, Observation, Outcome
 from agentgym.questions.fields.pictures import pixels
 from agentgym.questions.grading.maths import grade, shared_form
 from agentgym.questions.records import Question
+from agentgym.sandbox.client import python_tool
 from agentgym.spaces import Frames, UnicodeText
+
+_STEPS_WITH_PYTHON = 8
+_TAGS = ("python", "answer")
+_PYTHON_HELP = "<python>code</python> runs a Python program, with numpy and sympy, and shows what it prints."
 
 
 class MathEnv(AnswerEnv):
@@ -20,9 +26,11 @@ class MathEnv(AnswerEnv):
     Args:
         data: A question file, a folder, or a set's name such as "gsm8k". By default, problems are generated.
         split: "train", "valid" or "test". By default "train", or all the rows of a single file.
-        max_steps: The number of replies allowed. Only a reply with no answer in it may be tried again.
+        max_steps: The number of replies allowed: by default 1, or 8 with `python`. An answer is the last.
         render_mode: "ansi" makes `render()` return the problem and the last text.
         columns: The roles of the file's columns, as in "question:Frage,answer:Antwort". By default, by name.
+        python: Allow `<python>code</python>`, which runs in a sandbox and shows what it prints.
+        sandbox: False runs that code with no isolation, and with all your rights.
     """
 
     kind = "math"
@@ -37,15 +45,26 @@ class MathEnv(AnswerEnv):
         self,
         data: Data = None,
         split: str | None = None,
-        max_steps: int = 1,
+        max_steps: int | None = None,
         render_mode: str | None = None,
         columns: Columns = None,
+        python: bool = False,
+        sandbox: bool = True,
     ) -> None:
+        self._sandbox = python_tool(python, sandbox)
+        if max_steps is None:
+            max_steps = _STEPS_WITH_PYTHON if python else 1
         super().__init__(data, split, max_steps, render_mode, columns)
         self._images: tuple[np.ndarray, ...] = ()
         if self._set and self._set.has_pictures:
             self.observation_space = spaces.Dict(task=UnicodeText(), text=UnicodeText(), images=Frames())
         self.metadata["instant"] = data is None  # whole numbers are compared without the grader's process
+        if python:
+            self.metadata |= {"instant": False, "action_tags": _TAGS, "action_help": _PYTHON_HELP}
+
+    def expert_action(self, advice: str = "") -> str:
+        """The gold answer. `advice` is ignored."""
+        return f"<answer>{self.reference()}</answer>" if self._sandbox else self.reference()
 
     def hint(self) -> str:
         """Privileged: a strategy for the problem, with none of its numbers."""
@@ -62,6 +81,9 @@ class MathEnv(AnswerEnv):
         return "Give the letter of the right option." if question.options else "Give the final answer."
 
     def _act(self, action: str) -> Outcome:
+        reply = after_reasoning(action)
+        if self._sandbox and (pair := first_pair(reply, _TAGS, 0, len(reply))) and pair[0] == "python":
+            return Outcome(self._sandbox.python(reply[pair[1].end() : pair[2].start()]))
         verdict = grade(action, self._attempt.question)
         if not (verdict.answer or verdict.timed_out):
             return self._unanswered()

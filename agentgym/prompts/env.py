@@ -20,6 +20,7 @@ from agentgym.prompts.rewards import Played, Reward
 from agentgym.prompts.tools import Tool, methods_of, run_call, toolbox
 from agentgym.readers.cells import first
 from agentgym.reasons import IMPOSSIBLE, MALFORMED, validity
+from agentgym.sandbox.client import python_tool
 from agentgym.spaces import UnicodeText
 
 Observation = dict[str, Any]
@@ -53,6 +54,8 @@ class PromptsEnv(gymnasium.Env[Observation, str]):
         success_at: An episode is a success if the first reward function gives at least this.
         threads: Run slow tools and rewards side by side. They must then be safe to call from any thread.
         render_mode: "ansi" for the conversation as text.
+        python: Add the tool `python`, which runs the agent's code in a sandbox.
+        sandbox: False runs that code with no isolation, and with all your rights.
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012
@@ -71,6 +74,8 @@ class PromptsEnv(gymnasium.Env[Observation, str]):
         success_at: float = 1.0,
         threads: bool = False,
         render_mode: str | None = None,
+        python: bool = False,
+        sandbox: bool = True,
     ) -> None:
         if data is None or reward is None or reward == []:
             raise InputError(
@@ -83,6 +88,8 @@ class PromptsEnv(gymnasium.Env[Observation, str]):
         self._set, self._success_at = load_prompts(data, split), success_at
         self._rewards = [Reward(function, self._set.columns) for function in functions_in(reward, "reward")]
         given = functions_in(tools or (), "tools")
+        if tool := python_tool(python, sandbox):
+            given.append(tool.python)
         self._functions = [function for function in given if not inspect.isclass(function)]
         self._classes = [function for function in given if inspect.isclass(function)]
         if len(self._classes) > 1:

@@ -2,7 +2,9 @@
 
 import math
 import os
+import re
 import sys
+import textwrap
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,6 +16,8 @@ from agentgym.common.tasks import whole_number
 from agentgym.errors import EnvError, InputError
 from agentgym.sandbox.session import SERVER_SECONDS, CodeFailed, Session, open_session
 
+_TOOL_CHARACTERS = 2000
+_FENCES = re.compile(r"\A\s*+```\w*+\n|```\s*+\Z")
 _INHERITED = ("HOME", "LD_LIBRARY_PATH", "TMPDIR", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE")
 _VARIABLES = {
     "PYTHONHASHSEED": "0",
@@ -86,6 +90,18 @@ class Sandbox:
             except CodeFailed as error:
                 return "", error
 
+    def python(self, code: str) -> str:
+        """Run a Python program and see what it prints. numpy and sympy are there. No state is kept.
+
+        Args:
+            code: The program.
+        """
+        printed, failure = self.run(textwrap.dedent(_FENCES.sub("", code)))
+        if len(printed) > _TOOL_CHARACTERS:
+            printed = f"{printed[: _TOOL_CHARACTERS // 2]}\n...\n{printed[-_TOOL_CHARACTERS // 2 :]}"
+        text = f"{printed.rstrip()}\n{str(failure or '')[:_TOOL_CHARACTERS]}".strip("\n")
+        return text.encode(errors="replace").decode() or "Nothing was printed."
+
     @contextmanager
     def session(self, stdin: str = "", beside: bool = False) -> Iterator[Session]:
         """A new process for several calls. It waits for a free core, unless it is `beside` another."""
@@ -98,6 +114,17 @@ class Sandbox:
             with open_session(pool.servers[key], self.memory_mb, stdin) as session:
                 session.allow(self.seconds)
                 yield session
+
+
+def python_tool(python: bool, sandbox: bool) -> Sandbox | None:
+    """The sandbox that an environment's arguments `python` and `sandbox` ask for, once it is seen to work."""
+    if not isinstance(python, bool):
+        raise InputError(f"python must be true or false, not {python!r}.")
+    if not python:
+        return None
+    box = Sandbox(isolate=sandbox)
+    box.probe()
+    return box
 
 
 def _start_server(imports: tuple[str, ...], all_packages: bool, isolate: bool) -> WorkerProcess:

@@ -22,6 +22,8 @@ MOST_THREADS = 64
 SERVER_SECONDS = 120.0
 
 _TICK_SECONDS = 0.05
+_MOST_NESTING = 100
+_SCALARS = (str, int, float, type(None))
 
 
 class CodeFailed(Exception):
@@ -87,8 +89,9 @@ class Session:
         line, _, self._unread = self._unread.partition(b"\n")
         try:
             kind, value = json.loads(line)
+            _check_depth(value)
         except (ValueError, TypeError, RecursionError):
-            raise CodeFailed("The program wrote to a file descriptor that is not its own.", "limit") from None
+            raise CodeFailed("The result is not JSON, or is nested too deeply.", "limit") from None
         return kind, value
 
     def _exit(self) -> Exception:
@@ -113,10 +116,9 @@ class Session:
             raise CodeFailed(f"Time limit exceeded: {self._seconds:g} s.", "time")
         if threads > MOST_THREADS:
             raise CodeFailed(f"Thread limit exceeded: {MOST_THREADS}.", "limit")
-        with suppress(FileNotFoundError), os.scandir(self._folder / "home") as files:
-            sizes = [file.stat(follow_symlinks=False).st_size for file in files]
-            if len(sizes) > MOST_FILES or sum(sizes) > FILE_BYTES:
-                raise CodeFailed(f"File limit exceeded: {MOST_FILES} files, {FILE_BYTES >> 20} MB.", "limit")
+        files, size = _folder_usage(self._folder / "home")
+        if files > MOST_FILES or size > FILE_BYTES:
+            raise CodeFailed(f"File limit exceeded: {MOST_FILES} files, {FILE_BYTES >> 20} MB.", "limit")
 
 
 @contextmanager
@@ -148,6 +150,25 @@ def _end(server: WorkerProcess, pid: int | None, folder: Path) -> None:
     except WorkerLost as error:
         shutil.rmtree(folder.parent, ignore_errors=True)
         raise EnvError(f"The sandbox failed: {error}") from None
+
+
+def _check_depth(value: Any) -> None:
+    """Refuse a value that would overflow the stack of whoever compares or prints it."""
+    level = [value]
+    for _ in range(_MOST_NESTING):
+        inner = (item.values() if isinstance(item, dict) else item for item in level)
+        if not (level := [part for parts in inner if not isinstance(parts, _SCALARS) for part in parts]):
+            return
+    raise ValueError
+
+
+def _folder_usage(folder: Path) -> tuple[int, int]:
+    """How many files it has, and their bytes."""
+    files, size = list(folder.glob("*")), 0
+    for file in files:
+        with suppress(FileNotFoundError):
+            size += file.lstat().st_size
+    return len(files), size
 
 
 def _usage(pid: int) -> tuple[float, int, bool]:

@@ -15,6 +15,7 @@ from rich.text import Text
 import agentgym
 from agentgym.errors import EnvError
 from agentgym.minecraft.installation import CLIENT_VARIABLE, PYTHON_VARIABLE, Check, inspect_installation
+from agentgym.sandbox import Sandbox
 from trainers.common.terminal import visible
 
 _DISTRIBUTION = "agentgym-suite"
@@ -26,7 +27,13 @@ def diagnose(python: str | None = None, client: str | None = None) -> dict[str, 
     """The checks by section. `python` and `client` are as for agentgym/Minecraft-v0."""
     ours = Check("Python", "ok", f"{platform.python_version()} at {sys.executable}")
     return {
-        f"agentgym {agentgym.__version__}": [ours, *_check_extras(), _check_torch(), _check_video()],
+        f"agentgym {agentgym.__version__}": [
+            ours,
+            *_check_extras(),
+            _check_torch(),
+            _check_video(),
+            _check_sandbox(),
+        ],
         "Minecraft": [*inspect_installation(python, client).checks],
     }
 
@@ -99,6 +106,14 @@ def _check_video() -> Check:
         advice = "The wheels of PyAV have them: pip install --force-reinstall --only-binary av av"
         return Check("video files", "warning", f"PyAV {av.__version__} has no {absent}.", advice)
     return Check("video files", "ok", f"PyAV {av.__version__} with FFmpeg {av.ffmpeg_version_info}")
+
+
+def _check_sandbox() -> Check:
+    try:
+        Sandbox().probe()
+    except EnvError as error:
+        return Check("sandbox", "warning", str(error), "Only a model's code needs it.")
+    return Check("sandbox", "ok", "Landlock and seccomp")
 
 
 def _installed(distribution: str) -> bool:

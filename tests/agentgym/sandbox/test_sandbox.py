@@ -162,7 +162,8 @@ def test_time_runs_out(source):
         ),
         ("while True: print('x' * 2**20)", "Output limit"),
         ("import os\nwhile True: os.write(31, b'x' * 2**20)", "Output limit"),
-        ("import os; os.write(31, b'[' * 10**5 + b'\\n')", "not its own"),
+        ("import os; os.write(31, b'[' * 10**5 + b'\\n')", "nested too deeply"),
+        ("import os; os.write(31, b'[0,' + b'[' * 200 + b']' * 201 + b'\\n')", "nested too deeply"),
         ("for name in range(300): open(str(name), 'w')", "File limit"),
         ("for name in 'abc': open(name, 'w').truncate(2**24)", "File limit"),
         (

@@ -18,7 +18,9 @@ def bare_machine(tmp_path, monkeypatch):
 
 def test_a_game_that_nobody_asked_for_is_no_failure(capsys):
     assert main(["doctor"]) == 0
-    assert {"Python", "torch", "interpreter", "Java", "display"} <= set(capsys.readouterr().out.split())
+    assert {"Python", "torch", "sandbox", "Landlock", "interpreter", "Java", "display"} <= set(
+        capsys.readouterr().out.split()
+    )
 
 
 def test_a_named_client_fails_until_it_is_complete(tmp_path, capsys):
