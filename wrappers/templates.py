@@ -236,6 +236,20 @@ _BOXED = Template(
     prompt="{{ task }}\n\nWork step by step, and put the final answer in \\boxed{}.", reply_format="bare"
 )
 
+# Code-v0 finds the fenced code in the whole reply. With one message, the last try is shown with its failure.
+_CODE = Template(
+    prompt="""\
+{{ task }}
+{% for seen, action in history %}
+
+Your earlier reply:
+{{ action }}
+{% endfor %}
+
+{{ text }}""",
+    reply_format="bare",
+)
+
 # The task comes before the frames: it is then run once an episode, and is known while they are read.
 _FRAMES = Template(system="{{ task }}", prompt=_TEXT_ALONE, reply_format="bare")
 
@@ -270,6 +284,7 @@ BUILT_IN = {
     "default": _DEFAULT,
     "compact": _COMPACT,
     "boxed": _BOXED,
+    "code": _CODE,
     "frames": _FRAMES,
     "brief": _BRIEF,
     "jarvis": _JARVIS,

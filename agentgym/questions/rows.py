@@ -28,13 +28,16 @@ _OTHER_FORMATS = (
 )
 
 
-def read_rows(path: str | os.PathLike[str], expected: Collection[str] = ()) -> Iterator[Row]:
+def read_rows(
+    path: str | os.PathLike[str], expected: Collection[str] = (), row_size: int | None = None
+) -> Iterator[Row]:
     """The rows of a JSON, JSON Lines, parquet, CSV or TSV file, which may be gzipped.
 
     Field names are in lower case with underscores. A value is text, a bool, None, or a list or dict of
     those: numbers stay as they were written. An entry of a JSON object that maps ids to plain values
     has the fields `id` and `value`. Only a whole JSON document is held in memory. A picture in a parquet
-    file is bytes. `expected` has field names that help to find a table's header row.
+    file is bytes. `expected` has field names that help to find a table's header row. `row_size` replaces
+    the limit on the characters in a line.
     """
     path = Path(path)
     with open_bytes(path) as stream:
@@ -47,8 +50,8 @@ def read_rows(path: str | os.PathLike[str], expected: Collection[str] = ()) -> I
         for offset, magic, description in _OTHER_FORMATS:
             if start.startswith(magic, offset):
                 raise InputError(f"{path} is {description.format(path=shlex.quote(str(path)))}")
-        lines = Lines(stream, path)
-        while (opening := lines.read(limits.ROW_SIZE + 1).lstrip("\ufeff")).isspace():
+        lines = Lines(stream, path, row_size)
+        while (opening := lines.read(lines.row_size + 1).lstrip("\ufeff")).isspace():
             pass
         suffix = table_suffix(path)
         if not opening:
@@ -57,7 +60,7 @@ def read_rows(path: str | os.PathLike[str], expected: Collection[str] = ()) -> I
             raise InputError(f"{path} is not a parquet file.")
         if suffix in (".json", ".jsonl", ".ndjson") or (not suffix and opening.lstrip()[0] in "[{"):
             yield from json_rows(opening, lines, named_as_lines=suffix in (".jsonl", ".ndjson"))
-        elif len(opening) > limits.ROW_SIZE:
+        elif len(opening) > lines.row_size:
             raise lines.too_long()
         else:
             yield from delimited_rows(chain([opening], lines), lines.number, path, expected)

@@ -27,7 +27,7 @@ _DECODER = json.JSONDecoder(
 def json_rows(opening: str, lines: Lines, named_as_lines: bool) -> Iterator[Row]:
     """The rows of JSON or JSON Lines, told apart by content. `opening` is the first line with any text."""
     start, line = lines.number, opening.strip()
-    if len(opening) > limits.ROW_SIZE:
+    if len(opening) > lines.row_size:
         if named_as_lines:
             raise lines.too_long()
         return _document_rows(opening, lines, start + 1)

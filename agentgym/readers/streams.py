@@ -76,17 +76,17 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
 class Lines(Iterator[str]):
     """Decoded lines that end in a plain newline. None is longer than the limit on a row."""
 
-    def __init__(self, stream: io.BufferedReader, path: Path) -> None:
-        self.path = path
+    def __init__(self, stream: io.BufferedReader, path: Path, row_size: int | None = None) -> None:
+        self.path, self.row_size = path, row_size or limits.ROW_SIZE
         self.number = 0
         self._chunks = text_chunks(stream, path)
         self._chunk = io.StringIO()
 
     def __next__(self) -> str:
-        line = self.read(limits.ROW_SIZE + 1)
+        line = self.read(self.row_size + 1)
         if not line:
             raise StopIteration
-        if len(line) > limits.ROW_SIZE:
+        if len(line) > self.row_size:
             raise self.too_long()
         return line
 
@@ -104,5 +104,5 @@ class Lines(Iterator[str]):
     def too_long(self) -> InputError:
         return InputError(
             f"{self.path}, line {self.number + 1}: "
-            f"a row may have at most {limits.ROW_SIZE:,} characters, and this one has more."
+            f"a row may have at most {self.row_size:,} characters, and this one has more."
         )

@@ -31,7 +31,7 @@ class ChatSettings(Section):
     """How observations become prompts."""
 
     template: str = "default"
-    """A built-in template (default, compact, brief, boxed, frames, jarvis or search-r1) or a TOML file."""
+    """A TOML file, or a built-in: default, compact, brief, boxed, code, frames, jarvis or search-r1."""
     history: CountOrZero | Literal["full", "none"] = 2
     """How many past steps the prompt shows. full keeps the whole episode as one conversation."""
     reasoning: bool = False

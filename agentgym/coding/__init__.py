@@ -1,0 +1,1 @@
+"""Code-v0: write a program that passes tests."""
