@@ -11,7 +11,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet '$(TORCH)'
-	$(BIN)/python -m pip install --quiet --editable '.[train,search,video,minecraft,babyai,openenv,ray,docs,dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[train,search,video,minecraft,babyai,reasoning,openenv,ray,docs,dev]'
 	touch $@
 
 .venv-alfworld/installed: pyproject.toml

@@ -36,6 +36,7 @@ _VERSIONED = (
     "alfworld",
     "math-verify",
     "bm25s",
+    "reasoning-gym",
 )
 
 

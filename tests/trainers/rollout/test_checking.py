@@ -38,7 +38,7 @@ def faults_of(monkeypatch):
         "examples.frozen_lake:make",
         *(
             f"agentgym/{name}-v0"
-            for name in ("Household", "SearchQA", "Math", "VideoQA", "VoxelCraft", "BabyAI")
+            for name in ("Household", "SearchQA", "Math", "VideoQA", "VoxelCraft", "BabyAI", "Reasoning")
         ),
     ],
 )
