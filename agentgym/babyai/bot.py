@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from minigrid.core.actions import Actions
-from minigrid.envs.babyai.core.verifier import AfterInstr, SeqInstr
+from minigrid.envs.babyai.core.verifier import AfterInstr
 from minigrid.utils.baby_ai_bot import BabyAIBot, DropSubgoal, GoNextToSubgoal
 
 _MOST_SEARCHES = 200  # for one action
@@ -44,7 +44,7 @@ class Bot(BabyAIBot):
 
 def _unfinished(mission: Any) -> list[Any]:
     """The clauses of a mission that are still to be done, in order."""
-    if not isinstance(mission, SeqInstr):
+    if not hasattr(mission, "instr_a"):  # a single clause
         return [mission]
     parts = [(mission.instr_a, mission.a_done), (mission.instr_b, mission.b_done)]
     if isinstance(mission, AfterInstr):

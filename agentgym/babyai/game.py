@@ -28,7 +28,8 @@ class Game:
     def __init__(self, level: str, seed: int, max_steps: int | None = None) -> None:
         self.level, self.seed = level, seed
         # A new world each time, as some levels keep state from one reset to the next.
-        self.world = world = load_env_creator(LEVELS[level].entry_point)(**LEVELS[level].kwargs)
+        world: Any = load_env_creator(LEVELS[level].entry_point)(**LEVELS[level].kwargs)
+        self.world = world
         first, _ = world.reset(seed=seed)
         world.max_steps = max_steps or world.max_steps
         self.steps, self.won, self.ended = 0, False, False
