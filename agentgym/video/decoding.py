@@ -1,5 +1,7 @@
 """A question's files as a clip: which stretch of them is taken, and its frames and sound."""
 
+import gc
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, dropwhile, groupby
@@ -19,6 +21,11 @@ _GLIMPSE = 0.02  # seconds
 _ROUNDING = 1e-6  # seconds
 _RUN_UP = 1.0  # seconds: a decoder needs the packets before the first that counts
 _JITTER = SAMPLE_RATE // 50  # time stamps are rounded, so only a larger step is a gap in the sound
+
+# A used resampler waits for the garbage collector. A forked child that freed it, as a vector environment's
+# lane would, would wait for ever for its threads.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=gc.collect)
 
 
 class BrokenClip(EnvError, InputError):

@@ -1,3 +1,5 @@
+import gc
+import multiprocessing
 import os
 import re
 import socket
@@ -209,3 +211,17 @@ def test_odd_files(tmp_path):
     assert "a pipe" in refusal(tmp_path / "pipe.mp4")
     (tmp_path / "lfs.mp4").write_text("version https://git-lfs.github.com/spec/v1\n")
     assert "git lfs pull" in refusal(tmp_path / "lfs.mp4")
+
+
+def test_a_process_forked_after_decoding_does_not_hang(tmp_path):
+    write_clip(tmp_path / "clip.mp4")
+    child = multiprocessing.get_context("fork").Process(target=gc.collect)
+    gc.disable()
+    try:
+        observe(tmp_path / "clip.mp4")
+        child.start()
+        child.join(60)
+        assert child.exitcode == 0
+    finally:
+        gc.enable()
+        child.kill()
