@@ -38,7 +38,8 @@ def task_of(fields: Fields, position: int) -> CodeTask:
         )
     parts = layouts[marks[0]](fields)
     parts["category"] = _text(fields, "category", "difficulty") or parts["category"]
-    task = CodeTask(id=_text(fields, *names.QUESTION_ID).strip() or str(position), **parts)
+    task_id = re.sub(r"^(\d+)\.0+$", r"\1", _text(fields, *names.QUESTION_ID).strip())  # as pandas writes it
+    task = CodeTask(id=task_id or str(position), **parts)
     cases = task.public + task.hidden_cases()
     if not cases:
         raise InputError("it has no tests.")
@@ -105,8 +106,9 @@ def _mbpp(fields: Fields) -> Fields:
         raise InputError("its tests call no function that `code` defines.")
     # The tests may use the reference's imports, and build arguments from its classes.
     shared = (node for node in reference if isinstance(node, ast.Import | ast.ImportFrom | ast.ClassDef))
+    statement = _needed(fields, "prompt", "text").strip()
     return {
-        "text": f"{_needed(fields, *STATEMENT).strip()}\nYour Python code must pass this test:\n\n{tests[0]}",
+        "text": f"{statement}\nYour Python code must pass this test:\n\n{tests[0]}",
         "answers": (code,),
         "category": "mbpp",
         "style": "assert",
@@ -128,7 +130,7 @@ def _contest(fields: Fields) -> Fields:
     hidden = first(fields, ["private_test_cases"]) or []
     request = f"Complete this Python code.\n\n```python\n{starter or f'def {name}'}\n```" if name else _STDIN
     return {
-        "text": f"{_needed(fields, *STATEMENT).strip()}\n\n{request}",
+        "text": f"{_needed(fields, 'question_content').strip()}\n\n{request}",
         "answers": (_text(fields, "solution"),),
         "category": "livecodebench",
         "style": "json" if name else "stdin",

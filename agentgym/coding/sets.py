@@ -92,7 +92,7 @@ def _read(files: Files, dates: Dates) -> Iterator[tuple[str, CodeTask]]:
 def _split_of(task: CodeTask, fields: dict[str, Any]) -> str:
     if "split" in fields:
         return str(fields["split"] or "").strip().lower()
-    if "test_list" in fields and re.fullmatch("[0-9]{1,3}", str(fields.get("task_id"))):
+    if "test_list" in fields and "task_id" in fields and re.fullmatch("[0-9]{1,3}", task.id):
         return next((name for last, name in _MBPP_SPLITS if int(task.id) <= last), "train")
     return hashed_split(task.text)
 

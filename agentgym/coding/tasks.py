@@ -71,7 +71,7 @@ def _unpacked(packed: str) -> str:
     pickled = inflater.decompress(base64.b64decode(packed), UNPACKED_SIZE)
     if inflater.unconsumed_tail:
         raise ValueError(f"they unpack to over {UNPACKED_SIZE // MIB:,} MiB")
-    texts = []
+    texts: list[str] = []
     for operation, argument, _ in pickletools.genops(pickled):
         if "UNICODE" in operation.name and not texts:
             texts.append(str(argument))

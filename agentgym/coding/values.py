@@ -2,15 +2,15 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, MappingView
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-_CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
-_AS_TEXT = {kind.__name__: kind for kind in (complex, Decimal, Fraction)}
+_CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
+_AS_TEXT: dict[str, Any] = {kind.__name__: kind for kind in (complex, Decimal, Fraction)}
 
 
 class Match:
@@ -46,7 +46,7 @@ def encode(value: Any) -> Any:
         return ["range", [value.start, value.stop, value.step]]
     if isinstance(value, Mapping):
         return ["dict", list(map(encode, value.items()))]
-    if isinstance(value, Iterator | MappingView):
+    if isinstance(value, Iterator | KeysView | ValuesView | ItemsView):
         return ["iterator", encode(list(value))]
     if isinstance(value, re.Match):
         return ["match", None]

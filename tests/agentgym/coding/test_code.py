@@ -184,6 +184,11 @@ def test_livecodebench_has_programs_and_methods(make):
     assert not hasattr(env, "reference") and not hasattr(env, "expert_action")
 
 
+def test_an_id_that_pandas_made_a_float_keeps_its_split(make):
+    rows = [mbpp("def f(): pass", "assert not f()", task_id=number) for number in (510.0, 601.0)]
+    assert make(*rows, split="test").task_ids == ["510"]
+
+
 def test_dates_choose_contests(make):
     rows = [contest(question_id=day, contest_date=f"2025-02-0{day}T19:30:00") for day in "1234"]
     assert make(*rows, since="2025-02-02", until="2025-02-03").task_ids == ["2", "3"]
