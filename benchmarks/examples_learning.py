@@ -18,7 +18,7 @@ from trainers.config.train_config import TrainConfig
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 EPISODES = 500
-MORE_IMITATION = {"sql": 900, "tool_use": 700}  # updates, which take at least the CPU time of the RL stage
+MORE_IMITATION = {"sql": 1600, "tool_use": 700}  # updates, which take at least the CPU time of the RL stage
 
 
 def timed(record: Path, config: TrainConfig, out: Path, until_stage: str | None = None) -> None:
