@@ -105,7 +105,10 @@ nav:
           - Rewards and judges: rewards.md
           - Images, video and sound: vision.md
           - The small models: nano.md
-          - vLLM, FSDP2 and Ray: scaling.md
+          - The published presets: presets.md
+          - Fitting a GPU: memory.md
+          - vLLM: vllm.md
+          - FSDP2 and Ray: scaling.md
       - Methods:
           - What they share: algorithms.md
           - Losses: losses.md

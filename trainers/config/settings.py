@@ -73,15 +73,31 @@ class HardwareSettings(Section):
     threads: CountOrZero = 0
     """CPU threads for torch. 0 leaves the choice to torch."""
     live_episodes: Count = 128
-    """How many episodes run at once. It bounds the sampler's memory."""
+    """How many episodes run at once."""
+    slots: CountOrZero = 0
+    """How many replies are sampled at once, which caps the KV cache. 0 is one for each live episode."""
     cuda_graphs: bool = True
     """On a GPU, speed up decoding with CUDA graphs."""
+    compile: bool = False
+    """Compile the learner's norms and MLPs with torch.compile. It needs a C++ compiler or Triton."""
+    offload: bool = True
+    """On a GPU, keep the optimiser's state, and any teacher, critic or reference, on the host when idle."""
+    check_memory: bool = True
+    """On a GPU, refuse at the start a run that `agentgym plan` says will not fit."""
     env_processes: bool = False
     """Give each live episode's environment a process, so that it can neither hang nor crash the run."""
     env_deadline: Positive = 60.0
     """With env_processes, the seconds that a reset or a step may take."""
     processes: Count = 1
     """Processes that share training, each with the whole model. Not used with Ray, torchrun or vLLM."""
+    shard_size: CountOrZero = 0
+    """FSDP2 ranks that share one copy of the weights, such as one machine's. 0 is all of them."""
+    rank_timeout: Positive = 1800.0
+    """The seconds that a rank waits for the others inside a forward or backward pass."""
+
+    @property
+    def sampler_slots(self) -> int:
+        return min(self.slots or self.live_episodes, self.live_episodes)
 
 
 @dataclass
@@ -153,6 +169,8 @@ class LearnerSettings(Section):
     """The gradient is clipped to this norm."""
     minibatches: Count = 1
     """Optimiser steps per pass over an update's samples."""
+    minibatch_size: CountOrZero = 0
+    """In place of minibatches, the sequences in each: steps, or whole episodes under full history."""
     epochs: Count = 1
     """Passes over an update's samples."""
     micro_batch_tokens: Count = 4096

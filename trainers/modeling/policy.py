@@ -21,6 +21,7 @@ from trainers.modeling.logits import chosen_logprobs, likeliest, logprobs_at, te
 from trainers.modeling.model_inputs import ModelInputs
 from trainers.modeling.multimodal.vision import TRIAL_SIZE, Vision, noise
 from trainers.modeling.packing import Batch, PackedSequence, micro_batches
+from trainers.modeling.weight_stream import WeightStream
 
 Weights = dict[str, Tensor]
 ReadLogits = Callable[[Tensor, slice], tuple[Tensor, ...]]
@@ -102,8 +103,15 @@ class Policy:
             for name, weight in self.trainable().items()
         }
 
+    def stream_weights(self, dtype: torch.dtype | None = None) -> WeightStream:
+        """The trainable weights as `dtype`, on this device. If they are sharded, every rank must read all."""
+        weights = {name: weight.detach() for name, weight in self.trainable().items()}
+        specs = {name: (tuple(weight.shape), dtype or weight.dtype) for name, weight in weights.items()}
+        # Casting comes first, so that half as many bytes are gathered.
+        return WeightStream(specs, (sharding.whole(weights[name].to(specs[name][1])) for name in specs))
+
     @torch.no_grad()
-    def load_weights(self, weights: Weights) -> None:
+    def load_weights(self, weights: Weights | WeightStream) -> None:
         parameters = dict(self.model.named_parameters())
         for name, weight in weights.items():
             parameters[name].copy_(sharding.placed_like(weight, parameters[name]))

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -12,6 +13,7 @@ from wrappers.reply_format import ReplyFormat
 
 if TYPE_CHECKING:  # evaluating an endpoint needs no torch
     from trainers.modeling.policy import Weights
+    from trainers.modeling.weight_stream import WeightStream
 
 
 @dataclass(frozen=True)
@@ -43,18 +45,38 @@ class Completion:
 class Sampler(Protocol):
     max_context: int | None
 
-    def generate(self, requests: Sequence[Request]) -> list[Completion]: ...
+    def generate(self, requests: Sequence[Request]) -> list[Completion]:
+        """Sample these replies, and wait for them all."""
 
     def release(self, session: int) -> None:
-        """Free a session's part of the KV cache."""
+        """Free a session's part of the KV cache, and cancel its unfinished request."""
 
     def rest(self) -> None:
         """Free GPU memory for the learner, until the next `sync`."""
 
-    def sync(self, version: int, weights: "Weights | None" = None) -> None:
+    def sync(self, version: int, weights: "Weights | WeightStream | None" = None) -> None:
         """Load `weights` and empty the KV cache. Give none if the sampler shares the learner's model."""
 
     def close(self) -> None: ...
+
+
+class ContinuousSampler(Sampler, Protocol):
+    """A sampler that takes new requests while it works on others. One thread makes all the calls."""
+
+    def submit(self, request: Request) -> Future[Completion]:
+        """Queue a request. A session has at most one unfinished."""
+
+    def advance(self) -> None:
+        """Sample a few tokens, and resolve the futures of the replies that end. It soon returns."""
+
+
+def wait_for(sampler: ContinuousSampler, requests: Sequence[Request]) -> list[Completion]:
+    """`Sampler.generate`, for a continuous sampler."""
+    futures = [sampler.submit(request) for request in requests]
+    for future in futures:
+        while not future.done():
+            sampler.advance()
+    return [future.result() for future in futures]
 
 
 class Reply:

@@ -9,6 +9,7 @@ from torch import Tensor
 from trainers.common.errors import TrainingStopped
 from trainers.modeling.logits import restrict
 from trainers.modeling.policy import Policy, Weights
+from trainers.modeling.weight_stream import WeightStream
 from trainers.samplers.base import Completion, Reply, Request
 from trainers.samplers.torch_backend.caches import choose_cache
 
@@ -16,7 +17,7 @@ _ACCELERATOR_BURST = 16
 
 
 class TorchSampler:
-    def __init__(self, policy: Policy, graphs: bool = True, burst: int = 0) -> None:
+    def __init__(self, policy: Policy, graphs: bool = True, burst: int = 0, slots: int = 0) -> None:
         """`burst` is how many tokens are sampled before the host reads any. 0 chooses it by device.
 
         Reading stalls a GPU, so its bursts are long. Sampling past a reply's end wastes a CPU's time.
@@ -28,7 +29,7 @@ class TorchSampler:
         self._burst = burst or (_ACCELERATOR_BURST if accelerated else 1)
         self._version = 0
 
-    def sync(self, version: int, weights: Weights | None = None) -> None:
+    def sync(self, version: int, weights: Weights | WeightStream | None = None) -> None:
         self._version = version
         self._cache.clear()
         self._policy.load_weights(weights or {})

@@ -1,0 +1,1 @@
+"""Working out the memory that a run needs, before anything is loaded."""
