@@ -1,5 +1,7 @@
 """Starting a vLLM sampler, for training or evaluation."""
 
+from dataclasses import replace
+
 from agentgym.errors import InputError
 from trainers.config.settings import HardwareSettings, LoraSettings, VisionSettings, VllmSettings
 from trainers.distributed.ranks import ALONE, Ranks
@@ -11,6 +13,8 @@ from trainers.samplers.vllm_backend.model import VllmModel
 from trainers.samplers.vllm_backend.sampler import VllmSampler
 from trainers.samplers.vllm_backend.server import ServerEngine
 
+_OWN_CARD_SHARE = 0.85  # the rest is for weights on their way in
+
 
 def open_vllm(
     source: str,
@@ -21,8 +25,13 @@ def open_vllm(
     max_context: int,
     reasoning: bool,
     ranks: Ranks = ALONE,
+    *,
+    own_card: bool = False,
 ) -> tuple[Sampler, Encoder]:
-    """A sampler and an encoder for the model `source`: at `settings.url` if set, else in a new engine."""
+    """A sampler and an encoder for the model `source`: at `settings.url` if set, else in a new engine.
+
+    With `own_card`, no learner shares the engine's GPU, so it takes most of the memory and never sleeps.
+    """
     location = models.locate(source)
     if models.base_of(source):
         raise InputError(
@@ -40,5 +49,7 @@ def open_vllm(
     if settings.url:
         server = ServerEngine(settings, hardware, model.vision)
         return VllmSampler(server, model, settings, lora, ranks), encoder
+    if own_card:
+        settings = replace(settings, memory_share=max(settings.memory_share, _OWN_CARD_SHARE), sleep=False)
     engine = LocalEngine(model, settings, hardware, max_context, lora.rank, vision.frozen)
     return VllmSampler(engine, model, settings, lora), encoder

@@ -16,6 +16,7 @@ from trainers.distributed.ranks import ALONE, Ranks
 from trainers.modeling.models import adapter_config
 from trainers.modeling.policy import Weights
 from trainers.modeling.prefix_tree import common_prefix
+from trainers.modeling.weight_stream import WeightStream
 from trainers.samplers.base import Completion, Reply, Request
 from trainers.samplers.vllm_backend.model import VllmModel
 
@@ -92,9 +93,12 @@ class VllmSampler:
     def rest(self) -> None:
         self.engine.sleep()
 
-    def sync(self, version: int, weights: Weights | None = None) -> None:
+    def sync(self, version: int, weights: Weights | WeightStream | None = None) -> None:
         assert weights is not None
-        self._adapter = self.ranks.by_leader(lambda: self._load(weights))
+        stream = WeightStream.of(weights)
+        if not self.ranks.leads:
+            stream.drain()
+        self._adapter = self.ranks.by_leader(lambda: self._load({n: w.cpu() for n, w in stream.items()}))
         self._version = version
 
     def close(self) -> None:
