@@ -9,6 +9,11 @@ from torch import Tensor
 from trainers.data.records import Tokens
 
 
+def logits_per_chunk(device_type: str) -> int:
+    """How many logits are made at once. A GPU needs a thousand rows or so to run a product at full rate."""
+    return 2**28 if device_type == "cuda" else 2**25
+
+
 def restrict(logits: Tensor, allowed: Sequence[Tokens | None], banned: Tensor | None = None) -> Tensor:
     """`logits`, [rows, vocab], with -inf at `banned` and outside each row's `allowed` ids, if it has any."""
     if banned is not None:

@@ -17,7 +17,7 @@ from trainers.distributed import sharding
 from trainers.distributed.ranks import ALONE, Ranks
 from trainers.modeling.attention import ATTENTION, own_attention, shows_its_windows
 from trainers.modeling.encoding import Encoder
-from trainers.modeling.logits import chosen_logprobs, likeliest, logprobs_at, tempered
+from trainers.modeling.logits import chosen_logprobs, likeliest, logits_per_chunk, logprobs_at, tempered
 from trainers.modeling.model_inputs import ModelInputs
 from trainers.modeling.multimodal.vision import TRIAL_SIZE, Vision, noise
 from trainers.modeling.packing import Batch, PackedSequence, micro_batches
@@ -25,8 +25,6 @@ from trainers.modeling.weight_stream import WeightStream
 
 Weights = dict[str, Tensor]
 ReadLogits = Callable[[Tensor, slice], tuple[Tensor, ...]]
-
-_LOGITS_PER_CHUNK = 2**25
 
 log = logging.getLogger(__name__)
 
@@ -183,7 +181,7 @@ class Policy:
         if self.ranks.sharded and not self._head_is_last:
             return read(self.logits_at(batch.positions, **inputs), slice(None))
         hidden = self._states_at(batch.positions, **inputs)
-        size = max(1, _LOGITS_PER_CHUNK // self._head.weight.shape[0])
+        size = max(1, logits_per_chunk(self.device.type) // self._head.weight.shape[0])
         if len(hidden) <= size:
             return score(hidden, slice(None))
         # The backward pass recomputes each chunk's logits, so only one chunk's are in memory at a time.

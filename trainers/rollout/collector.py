@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Protocol, cast
 
 import gymnasium as gym
@@ -152,8 +152,20 @@ class Collector:
         on_end: Callable[[Trajectory], None] = lambda trajectory: None,
     ) -> list[Group]:
         """Play each task `group_size` times. `on_round` may raise to abandon the collection."""
-        groups = [Group(task, [Trajectory(task) for _ in range(group_size)]) for task in tasks]
-        opened = (self._open(*pair) for group in groups for pair in enumerate(group.trajectories))
+        rollouts = [(task, member) for task in tasks for member in range(group_size)]
+        played = iter(self.play(agent, rollouts, on_round, on_end))
+        return [Group(task, list(islice(played, group_size))) for task in tasks]
+
+    def play(
+        self,
+        agent: Agent,
+        rollouts: Sequence[tuple[Task, int]],
+        on_round: OnRound = lambda done, total: None,
+        on_end: Callable[[Trajectory], None] = lambda trajectory: None,
+    ) -> list[Trajectory]:
+        """Play each rollout, which is a task and an index in its group. The index seeds the replies."""
+        played = [Trajectory(task) for task, _ in rollouts]
+        opened = map(self._open, (member for _, member in rollouts), played)
 
         def retire(episode: Episode) -> None:
             if episode.trajectory.error:
@@ -163,15 +175,17 @@ class Collector:
                 self._idle(episode.trajectory.task).append(episode.chat)
             on_end(episode.trajectory)
 
-        self._play(agent, opened, len(tasks) * group_size, _reset, retire, on_round)
-        played = [rollout for group in groups for rollout in group.trajectories]
-        # An environment that reports its wins means a loss where it says nothing.
+        self._play(agent, opened, len(played), _reset, retire, on_round)
+        self.settle_successes(played)
+        return played
+
+    def settle_successes(self, played: Sequence[Trajectory]) -> None:
+        """An environment that has reported a win means a loss where it says nothing."""
         reported = (rollout for rollout in played if rollout.success and not rollout.success_inferred)
         self._reporting_wins |= {self._member(rollout.task) for rollout in reported}
         for rollout in played:
             if rollout.success_inferred and self._member(rollout.task) in self._reporting_wins:
                 rollout.success = rollout.success_inferred = False
-        return groups
 
     def play_on(self, agent: Agent, episodes: Iterator[Episode], total: int, on_round: OnRound) -> None:
         """Finish `total` episodes that are already under way. The caller closes their environments."""

@@ -222,7 +222,9 @@ def test_the_gradient_is_that_of_plain_passes(name, history, model, settings, mo
     options = {"top_k": 10, "distill": {"teacher": models.teacher}, **settings.get("algorithm", {})}
     algorithm, learner = started(name, getattr(models, model), history, **{**settings, "algorithm": options})
     policy, teacher = learner.policy, learner.teacher.model
-    monkeypatch.setattr(trainers.modeling.policy, "_LOGITS_PER_CHUNK", 7 * policy.model.config.vocab_size)
+    monkeypatch.setattr(
+        trainers.modeling.policy, "logits_per_chunk", lambda _: 7 * policy.model.config.vocab_size
+    )
     groups = played(policy, history, **settings.get("sampling", {}))
     nudge(policy)
     samples = algorithm.samples(groups)
@@ -251,7 +253,7 @@ def test_no_pass_holds_more_than_a_chunk_of_logits(models, monkeypatch):
     algorithm, learner = started("distill", models.student, algorithm={"teacher": models.teacher})
     policy, vocabulary = learner.policy, learner.policy.model.config.vocab_size
     samples = algorithm.samples(played(policy))
-    monkeypatch.setattr(trainers.modeling.policy, "_LOGITS_PER_CHUNK", 7 * vocabulary)
+    monkeypatch.setattr(trainers.modeling.policy, "logits_per_chunk", lambda _: 7 * vocabulary)
     made, kept = [], []
     for model in (policy.model, learner.teacher.model.model):
         model.lm_head.register_forward_hook(lambda _, __, logits: made.append(logits.numel() // vocabulary))

@@ -92,7 +92,9 @@ def test_memory_settings_do_not_change_the_gradient(change, monkeypatch):
     samples = scored(roll_out(policy, constrained=True))
     expected, passes = gradient(policy, samples), []
     if change == "chunks":
-        monkeypatch.setattr(trainers.modeling.policy, "_LOGITS_PER_CHUNK", 7 * policy.model.config.vocab_size)
+        monkeypatch.setattr(
+            trainers.modeling.policy, "logits_per_chunk", lambda _: 7 * policy.model.config.vocab_size
+        )
         change = {}
     policy.model.model.layers[0].mlp.register_forward_pre_hook(
         lambda *_: passes.append(torch.is_grad_enabled())
