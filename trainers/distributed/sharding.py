@@ -40,6 +40,8 @@ def checkpoint_layers(model: Any) -> None:
     # transformers renamed this method within the releases that are supported.
     enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
     enable({"use_reentrant": False})
+    # Only the reentrant kind needs embeddings with a gradient, and a frozen tower would get a backward pass.
+    model.disable_input_require_grads()
 
     # A layer checkpoints only in training mode. Setting that on the layer alone, and only while
     # gradients are on, keeps dropout off below it and leaves the KV cache alone.

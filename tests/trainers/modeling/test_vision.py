@@ -154,6 +154,21 @@ def test_a_frozen_tower_has_nothing_to_train(vlm, rank, frozen):
     assert any("language_model" in name for name in names)
 
 
+@pytest.mark.parametrize("rank", [0, 2])
+def test_a_frozen_tower_gets_no_backward_pass_under_checkpointing(vlm, rank):
+    def gradient(checkpointing):
+        policy, found = vlm("qwen2_vl", rank, frozen=True), []
+        samples = [Sample(step, 1.0, 0.1) for step in steps_of(play(policy, env_args={"max_steps": 1}))]
+        learner = Learner(policy, LearnerSettings(gradient_checkpointing=checkpointing))
+        tower = policy.model.get_encoder(modality="image")
+        tower.blocks[0].register_forward_hook(lambda _, inputs, output: found.append(output.requires_grad))
+        norm = learner.update(samples, 0.0)["grad_norm"]
+        assert found and not any(found)
+        return norm
+
+    assert gradient(True) == pytest.approx(gradient(False), rel=1e-5) != 0
+
+
 def test_an_update_holds_the_pixels_of_one_batch_at_a_time(vlm, monkeypatch):
     policy, held = vlm("llava"), []
     inputs = policy.vision.inputs
