@@ -56,17 +56,20 @@ def load_policy(
     ranks: Ranks = ALONE,
     vision: VisionSettings | None = None,
     prepare: Callable[[Any], None] = lambda model: None,
+    keep_adapter: bool = False,
 ) -> Policy:
     """Load a shipped model, a folder or a hub name. With `lora` it is trainable: in full if the rank is 0.
 
-    `prepare` may add to the model before it is placed on its device.
+    `prepare` may add to the model before it is placed on its device. With `keep_adapter`, a stored adapter
+    is not merged into a bfloat16 base, which would round much of it away. Such a policy is not for training.
     """
     if hardware.threads or ranks.replicated:
         torch.set_num_threads(hardware.threads or max(1, (os.cpu_count() or 1) // ranks.size))
     device = choose_device(hardware.device)
     dtype = choose_dtype(hardware.dtype, device)
     # Small updates vanish in bfloat16, so weights that are trained stay in float32.
-    model, location = _open(name, torch.float32 if lora and not lora.rank else dtype)
+    merge = not keep_adapter or dtype == torch.float32
+    model, location = _open(name, torch.float32 if lora and not lora.rank else dtype, merge)
     tokenizer, media_processor = _open_inputs(location, model.config, vision)
     model.requires_grad_(lora is not None)
     frozen = bool(media_processor and vision and vision.frozen)
@@ -148,13 +151,16 @@ def adapter_config(lora: LoraSettings, weights: Iterable[str] = ()) -> Any:
     return LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=modules, task_type="CAUSAL_LM")
 
 
-def _open(name: str, dtype: torch.dtype | str) -> tuple[Any, str]:
+def _open(name: str, dtype: torch.dtype | str, merge: bool = True) -> tuple[Any, str]:
     """The model, and where its tokenizer is."""
     location = locate(name)
     with _opening(name):
         if base := base_of(name):
             opener = _open_checkpoint if is_checkpoint(Path(location)) else _open_adapter
-            return opener(Path(location), base, dtype)
+            model, location = opener(Path(location), base, dtype)
+            return model.merge_and_unload() if merge and hasattr(
+                model, "merge_and_unload"
+            ) else model, location
         config = _open_config(location)
         # Safetensors only: the other weight format is a pickle.
         return model_class(config).from_pretrained(
@@ -190,7 +196,7 @@ def _open_adapter(folder: Path, base_name: str, dtype: torch.dtype | str) -> tup
     if not (folder / "adapter_model.safetensors").is_file():
         raise InputError(f"{folder} has no adapter_model.safetensors. Pickled weights are not loaded.")
     base, location = _open(base_name, dtype)
-    return PeftModel.from_pretrained(base, folder).merge_and_unload(), location
+    return PeftModel.from_pretrained(base, folder), location
 
 
 def _open_checkpoint(folder: Path, start: str, dtype: torch.dtype | str) -> tuple[Any, str]:
@@ -212,7 +218,7 @@ def _open_checkpoint(folder: Path, start: str, dtype: torch.dtype | str) -> tupl
         for path in checkpoint.learner:
             if path.startswith("weights/"):
                 parameters[path.removeprefix("weights/")].copy_(checkpoint.learner[path])
-    return model.merge_and_unload() if lora.rank else model, location
+    return model, location
 
 
 def _freeze_tower(model: Any) -> None:

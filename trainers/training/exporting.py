@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from agentgym.common.files import atomic_folder
 from trainers.common import checksums
 from trainers.config import model_settings
@@ -30,15 +32,26 @@ class Exporter:
 
     def export(self, policy: Policy, lora: LoraSettings, source: str, folder: RunFolder) -> None:
         """Write `model/`, and any `adapter/`. Merging an adapter leaves the policy unfit to train."""
-        ranks, weights = policy.ranks, policy.whole_weights()
-        if not ranks.leads:
-            return
-        if ranks.sharded:
-            policy = self._load_on_cpu(source, lora)
-            policy.load_weights(weights)
-        if lora.rank:
-            self._write(policy.model, policy, folder.adapter, save_embedding_layers=False)
-        self._write(policy.model.merge_and_unload() if lora.rank else policy.model, policy, folder.model)
+        ranks, weights, exported = policy.ranks, policy.stream_weights(), policy
+        # Merged into a bfloat16 base, much of an adapter's change would be rounded away.
+        copies = ranks.sharded or bool(lora.rank and policy.dtype != torch.float32)
+
+        def open_copy() -> None:
+            nonlocal exported
+            exported = self._load_on_cpu(source, lora)
+
+        def write() -> None:
+            model = exported.model
+            if lora.rank:
+                self._write(model, exported, folder.adapter, save_embedding_layers=False)
+            self._write(model.merge_and_unload() if lora.rank else model, exported, folder.model)
+
+        if copies:
+            ranks.by_leader(open_copy)
+            if ranks.leads:
+                exported.load_weights(weights)
+            weights.drain()
+        ranks.by_leader(write)
 
     def export_checkpoint(self, checkpoint: Path, target: Path) -> None:
         policy = self._load_on_cpu(str(checkpoint))

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 
 from agentgym.common.objects import in_memory
 from trainers.common import checksums
@@ -91,5 +92,7 @@ def _show(result: TrainResult, run: TrainingRun) -> None:
     if (best := run.checkpointer.best) is not None:
         say(f"The best on {split} was update {best}. Its model is in {run.folder.best}")
     say(f"The model is in {run.folder.model}")
+    if run.config.lora.rank and run.policy.dtype != torch.float32:
+        say(f"Open it in float32. In bfloat16, part of the change is rounded away: use {run.folder.adapter}")
     if in_memory(run.config.model):
         say("Your model object is unchanged. To get the trained one: model, tokenizer = result.load()")
