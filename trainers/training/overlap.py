@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 
 from trainers.algorithms.run import Run
-from trainers.data.records import Group, Task, steps_of
+from trainers.data.records import Group, Task, Trajectory, steps_of
 from trainers.rollout.collector import OnRound
 from trainers.training.rollouts import Rollouts
 
@@ -14,7 +14,7 @@ class Overlap:
     def __init__(self, rollouts: Rollouts, context: Run) -> None:
         self._rollouts, self._context = rollouts, context
         self._thread, self._closing = ThreadPoolExecutor(1), threading.Event()
-        self._pending: Future[list[Group]] | None = None
+        self._pending: Future[list[Trajectory]] | None = None
         self._metrics: dict[str, float] = {}  # what the algorithm logged as it chose the pending tasks
 
     def start(self, choose_tasks: Callable[[], list[Task]], version: int) -> None:

@@ -8,40 +8,60 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
-from safetensors.torch import load, save
+import torch
 
 from trainers.common.errors import TrainingStopped
 from trainers.common.pickling import Pickled
 from trainers.common.terminal import escape_diagnostics
 from trainers.config.train_config import TrainConfig
-from trainers.data.records import Group, Task
+from trainers.data.records import Trajectory
 from trainers.distributed.ray_cluster import joined_cluster, place, ray, result_of
-from trainers.modeling.policy import Weights
+from trainers.modeling.weight_stream import TensorSpec, WeightStream
 from trainers.rollout.collector import OnRound
-from trainers.training.rollout_worker import Collectors, open_worker
+from trainers.training.rollout_worker import Collectors, Job, open_worker
 
 _TRIES = 3
 _START_SECONDS = 1800.0
 
 
+@dataclass(frozen=True)
+class StoredWeights:
+    """Weights in Ray's object store, an object for each tensor. Workers on one machine share that memory."""
+
+    version: int
+    specs: dict[str, TensorSpec]
+    references: list[Any]
+
+    @classmethod
+    def put(cls, version: int, weights: WeightStream) -> "StoredWeights":
+        # Ray maps a NumPy array where it would unpickle a tensor, and NumPy has no bfloat16.
+        arrays = (tensor.flatten().view(torch.uint8).cpu().numpy() for _, tensor in weights.items())
+        return cls(version, weights.specs, list(map(ray.put, arrays)))
+
+    def stream(self) -> WeightStream:
+        pairs = zip(self.references, self.specs.values(), strict=True)
+        tensors = (torch.tensor(ray.get(stored)).view(dtype).view(shape) for stored, (shape, dtype) in pairs)
+        return WeightStream(self.specs, tensors)
+
+
 class WorkerActor:
     """A rollout worker in a Ray actor."""
 
-    def start(self, setup: Pickled) -> None:
+    def start(self, setup: Pickled, own_card: bool) -> None:
         escape_diagnostics()
         config, source = setup.load()
         with ExitStack() as stack:
-            self._worker = open_worker(config, Collectors.open(config, stack), source, stack)
+            collectors = Collectors.open(config, stack)
+            self._worker = open_worker(config, collectors, source, stack, own_card=own_card)
             self._stack = stack.pop_all()
         self._version: int | None = None
 
-    def play(self, tasks: list[Task], evaluating: bool, weights: tuple[int, Any]) -> list[Group]:
-        """Every call has the weights' version and object reference, so a new worker can serve it at once."""
-        version, reference = weights
-        if version != self._version:
-            self._worker.sync(version, load(ray.get(reference)))
-            self._version = version
-        return self._worker.play(tasks, evaluating, lambda done, total: None)
+    def play(self, jobs: Sequence[Job], evaluating: bool, weights: StoredWeights) -> list[Trajectory]:
+        """Every call says where the weights are, so a new worker can serve it at once."""
+        if weights.version != self._version:
+            self._worker.sync(weights.version, weights.stream())
+            self._version = weights.version
+        return self._worker.play(jobs, evaluating, lambda done, total: None)
 
     def close(self) -> None:
         self._stack.close()
@@ -49,37 +69,36 @@ class WorkerActor:
 
 @dataclass
 class WorkerPool:
-    """Has a `RolloutWorker`'s methods, and hands the tasks out to the actors in batches."""
+    """Has a `RolloutWorker`'s methods, and hands the jobs out to the actors in batches."""
 
     setup: Pickled  # what each actor starts from
     actor_options: dict[str, Any]
     workers: int
-    group_size: int
     live_episodes: int
     say: Callable[[str], None]
 
     def __post_init__(self) -> None:
         self._idle: deque[Any] = deque()
         self._busy: dict[Any, tuple[Any, int | None]] = {}  # by call: its actor, and its batch once started
-        self._weights: tuple[int, Any] = (0, None)
+        self._weights: StoredWeights | None = None
         self._failed_starts = 0
         for _ in range(self.workers):
             self._add_worker()
 
-    def sync(self, version: int, weights: Weights | None) -> None:
+    def sync(self, version: int, weights: WeightStream | None) -> None:
         assert weights is not None
-        self._weights = version, ray.put(save({name: value.contiguous() for name, value in weights.items()}))
+        self._weights = None  # first, or the store would hold two versions and might spill to disk
+        self._weights = StoredWeights.put(version, weights)
 
     def rest(self) -> None:
         """The workers have their own GPUs, so the learner needs none of their memory."""
 
-    def play(self, tasks: Sequence[Task], evaluating: bool, on_round: OnRound) -> list[Group]:
-        group_size = 1 if evaluating else self.group_size
-        most = max(1, self.live_episodes // group_size)
-        size = max(1, min(most, math.ceil(len(tasks) / self.workers)))
-        batches = [list(tasks[start : start + size]) for start in range(0, len(tasks), size)]
+    def play(self, jobs: Sequence[Job], evaluating: bool, on_round: OnRound) -> list[Trajectory]:
+        most = self.live_episodes // max(map(len, jobs), default=1)
+        size = max(1, min(most, math.ceil(len(jobs) / self.workers)))
+        batches = [jobs[start : start + size] for start in range(0, len(jobs), size)]
         waiting, losses = deque(range(len(batches))), Counter[int]()
-        played: dict[int, list[Group]] = {}
+        played: dict[int, list[Trajectory]] = {}
         last_at_work = time.monotonic()
         while len(played) < len(batches):
             while waiting and self._idle:
@@ -92,7 +111,7 @@ class WorkerPool:
             for call in ray.wait(list(self._busy), timeout=0.2)[0]:
                 worker, batch = self._busy.pop(call)
                 try:
-                    groups = result_of(call)
+                    rollouts = result_of(call)
                 except ray.exceptions.RayActorError:
                     self._replace(batch, losses)
                     waiting.extend([] if batch is None else [batch])
@@ -101,9 +120,9 @@ class WorkerPool:
                 if batch is None:
                     self._failed_starts = 0
                 else:
-                    played[batch] = groups
-            on_round(group_size * sum(map(len, played.values())), group_size * len(tasks))
-        return [group for number in range(len(batches)) for group in played[number]]
+                    played[batch] = rollouts
+            on_round(sum(map(len, played.values())), sum(map(len, jobs)))
+        return [rollout for number in range(len(batches)) for rollout in played[number]]
 
     def close(self) -> None:
         if closings := [worker.close.remote() for worker in self._idle]:
@@ -113,7 +132,8 @@ class WorkerPool:
 
     def _add_worker(self) -> None:
         worker = ray.remote(WorkerActor).options(**self.actor_options, scheduling_strategy="SPREAD").remote()
-        self._busy[worker.start.remote(self.setup)] = (worker, None)
+        own_card = bool(self.actor_options["num_gpus"])
+        self._busy[worker.start.remote(self.setup, own_card)] = (worker, None)
 
     def _replace(self, batch: int | None, losses: Counter[int]) -> None:
         if batch is None:
@@ -132,6 +152,6 @@ class WorkerPool:
 def open_pool(config: TrainConfig, source: str, say: Callable[[str], None], stack: ExitStack) -> WorkerPool:
     """Join the cluster and start its rollout workers on the model at `source`. `stack` closes both."""
     stack.enter_context(joined_cluster(config.cluster, config.hardware))
-    sizes = config.cluster.rollout_workers, config.rollout.group_size, config.hardware.live_episodes
+    sizes = config.cluster.rollout_workers, config.hardware.live_episodes
     pool = WorkerPool(Pickled.of((config, source), config.env), place(config.hardware), *sizes, say)
     return stack.enter_context(closing(pool))

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from agentgym.errors import InputError
 from trainers.algorithms.base import create_algorithm
 from trainers.config.eval_config import EvalConfig
 from trainers.config.train_config import TrainConfig
-from trainers.data.records import Group, Task
+from trainers.data.records import Task, Trajectory
 from trainers.distributed.ranks import ALONE, Ranks
 from trainers.modeling import models
-from trainers.modeling.policy import Policy, Weights
+from trainers.modeling.policy import Policy
+from trainers.modeling.weight_stream import WeightStream
 from trainers.rollout.agents import ModelAgent
 from trainers.rollout.collector import Agent, Collector, OnRound, open_collector
 from trainers.rollout.environments import data_hash, with_member_splits, with_split
@@ -20,6 +22,8 @@ from trainers.rollout.mix import MIX, chats_in
 from trainers.samplers.base import Sampler
 from trainers.samplers.torch_backend.sampler import TorchSampler
 from trainers.samplers.vllm_backend.opening import open_vllm
+
+Job = list[tuple[Task, int]]  # rollouts for one process to play, each a task and an index in its group
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,11 @@ class Collectors:
             ) from error
         return cls(training, stack.enter_context(closing(evaluation)), eval_config, args)
 
+    def of(self, evaluating: bool) -> Collector:
+        collector = self.evaluation if evaluating else self.training
+        assert collector
+        return collector
+
     def evaluates_on_training_tasks(self) -> bool:
         if not self.evaluation:
             return False
@@ -64,16 +73,12 @@ class RolloutWorker:
     sampler: Sampler
     training_agent: Agent
     evaluation_agent: Agent
-    group_size: int
 
-    def play(self, tasks: Sequence[Task], evaluating: bool, on_round: OnRound) -> list[Group]:
-        """A group for each task: `group_size` rollouts in training, and one in evaluation."""
-        if evaluating:
-            assert self.collectors.evaluation
-            return self.collectors.evaluation.collect(self.evaluation_agent, tasks, 1, on_round)
-        return self.collectors.training.collect(self.training_agent, tasks, self.group_size, on_round)
+    def play(self, jobs: Sequence[Job], evaluating: bool, on_round: OnRound) -> list[Trajectory]:
+        agent = self.evaluation_agent if evaluating else self.training_agent
+        return self.collectors.of(evaluating).play(agent, list(chain(*jobs)), on_round)
 
-    def sync(self, version: int, weights: Weights | None) -> None:
+    def sync(self, version: int, weights: WeightStream | None) -> None:
         self.sampler.sync(version, weights)
 
     def rest(self) -> None:
@@ -87,20 +92,21 @@ def open_worker(
     stack: ExitStack,
     policy: Policy | None = None,
     ranks: Ranks = ALONE,
+    own_card: bool = False,
 ) -> RolloutWorker:
     """A worker that samples from the learner's `policy` if given, and else from its own copy of `source`."""
     if config.sampler == "vllm":
         settings = config.vllm, config.hardware, config.lora, config.vision, config.sampling.max_context
-        sampler, encoder = open_vllm(source, *settings, config.chat.reasoning, ranks)
+        sampler, encoder = open_vllm(source, *settings, config.chat.reasoning, ranks, own_card=own_card)
     else:
         lora = config.lora if config.lora.rank else None
         policy = policy or models.load_policy(source, config.hardware, lora, vision=config.vision)
-        sampler = TorchSampler(policy, config.hardware.cuda_graphs)
+        sampler = TorchSampler(policy, config.hardware.cuda_graphs, slots=config.hardware.sampler_slots)
         encoder = policy.encoder(config.chat.reasoning)
     stack.enter_context(closing(sampler))
     training_agent = create_algorithm(config.algorithm).agent(ModelAgent(sampler, encoder, config.sampling))
     evaluation_agent = ModelAgent(sampler, encoder, collectors.eval_config.sampling)
-    return RolloutWorker(collectors, sampler, training_agent, evaluation_agent, config.rollout.group_size)
+    return RolloutWorker(collectors, sampler, training_agent, evaluation_agent)
 
 
 def _eval_config(config: TrainConfig, splits: dict[str, str]) -> EvalConfig:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from trainers.algorithms.base import Algorithm, create_algorithm
+from trainers.common.errors import EXPECTED_ERRORS
 from trainers.config.train_config import TrainConfig
-from trainers.data.records import Group, Task
+from trainers.data.records import Group, Task, Trajectory
 from trainers.modeling.policy import Policy
 from trainers.rollout.collector import OnRound
 from trainers.training.rollout_worker import Collectors, RolloutWorker, open_worker
@@ -22,7 +24,10 @@ class Rollouts:
     """Every rank makes the same calls, and gets all the groups. A `version` counts the updates so far."""
 
     worker: "RolloutWorker | WorkerPool | None"  # only the leader has a pool
+    collectors: Collectors
     policy: Policy  # the learner's
+    group_size: int
+    splits_groups: bool  # whether a group's rollouts may be played by different processes
     on_ray: bool
     exact: bool  # whether the sampler's log-probabilities are those that the learner would compute
     shares_weights: bool  # whether the sampler reads the learner's own weights
@@ -32,30 +37,48 @@ class Rollouts:
     def collect(
         self, tasks: Sequence[Task], version: int, on_round: OnRound, evaluating: bool = False
     ) -> list[Group]:
-        """One group for each task, played with the learner's present weights."""
+        """One group for each task, played with the learner's present weights. In evaluation it is of one."""
         self.send_weights(version)
-        return self.gather(lambda: self.play_share(tasks, evaluating, on_round))
+        return self.gather(lambda: self.play_share(tasks, evaluating, on_round), evaluating)
 
     def send_weights(self, version: int) -> None:
         if version != self._version:
-            weights = None if self.shares_weights else self.policy.whole_weights(self.sent_dtype)
-            if self.worker:
-                self.worker.sync(version, weights)
+            self.policy.ranks.together(lambda: self._sync(version))
             self._version = version
 
-    def play_share(self, tasks: Sequence[Task], evaluating: bool, on_round: OnRound) -> list[Group]:
-        """The groups of this rank's share of the tasks. It waits for no other rank."""
-        share = tasks if self.on_ray else self.policy.ranks.share(tasks)
+    def play_share(self, tasks: Sequence[Task], evaluating: bool, on_round: OnRound) -> list[Trajectory]:
+        """Play this rank's share of the tasks' rollouts. It waits for no other rank."""
+        jobs = [[(task, member) for member in range(1 if evaluating else self.group_size)] for task in tasks]
+        if self.splits_groups:
+            jobs = [[rollout] for group in jobs for rollout in group]
+        # Neighbours stay together, as a group's rollouts share their prompt.
+        share = jobs if self.on_ray else self.policy.ranks.share(jobs)
         return self.worker.play(share, evaluating, on_round) if self.worker else []
 
-    def gather(self, play_share: Callable[[], list[Group]]) -> list[Group]:
-        return [group for share in self.policy.ranks.together(play_share) for group in share]
+    def gather(self, play_share: Callable[[], list[Trajectory]], evaluating: bool = False) -> list[Group]:
+        played = [rollout for share in self.policy.ranks.together(play_share) for rollout in share]
+        self.collectors.of(evaluating).settle_successes(played)  # each process saw only its own wins
+        size = 1 if evaluating else self.group_size
+        return [Group(played[at].task, played[at : at + size]) for at in range(0, len(played), size)]
 
     def rest(self) -> None:
         """Free the sampler's memory for the learner, until the next collection."""
         self._version = None
         if self.worker:
             self.worker.rest()
+
+    def _sync(self, version: int) -> None:
+        weights = None if self.shares_weights else self.policy.stream_weights(self.sent_dtype)
+        failure = None
+        try:
+            if self.worker:
+                self.worker.sync(version, weights)
+        except EXPECTED_ERRORS as error:
+            failure = error
+        if weights and self.policy.ranks.sharded:  # the other ranks need this one's shards, come what may
+            weights.drain()
+        if failure:
+            raise failure
 
 
 def open_rollouts(
@@ -79,4 +102,15 @@ def open_rollouts(
         from trainers.training.ray_workers import open_pool  # Ray is optional
 
         worker = open_pool(config, source, say, stack)
-    return Rollouts(worker, policy, on_ray, exact, shares_weights, None if config.lora.rank else policy.dtype)
+    return Rollouts(
+        worker,
+        collectors,
+        policy,
+        config.rollout.group_size,
+        # An algorithm's own agent may rely on seeing a whole group.
+        splits_groups=type(create_algorithm(config.algorithm)).agent is Algorithm.agent,
+        on_ray=on_ray,
+        exact=exact,
+        shares_weights=shares_weights,
+        sent_dtype=None if config.lora.rank else policy.dtype,
+    )
