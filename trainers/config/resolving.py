@@ -14,7 +14,7 @@ from trainers.config.presets import CONFIG_FORMAT, load_settings
 from trainers.config.same_code import without_hashes
 from trainers.config.settings import merge
 from trainers.config.stages import NO_STAGES, StagedConfig, layer_stages
-from trainers.config.train_config import TrainConfig, check, for_env, layer_tables, options_of
+from trainers.config.train_config import TrainConfig, check, for_env, layer_tables, merge_layers, options_of
 
 AnyConfig = TrainConfig | StagedConfig
 
@@ -67,7 +67,7 @@ def layer(algorithm: str, config: str | Path | None, settings: dict[str, Any]) -
     if "stages" in settings or "from_stage" in settings:
         raise InputError(NO_STAGES)
     from_file = for_env(from_file, settings.get("env", from_file.get("env")))
-    return layer_tables(algorithm, merge(from_file, settings))
+    return layer_tables(algorithm, merge_layers(from_file, settings))
 
 
 def to_toml(config: AnyConfig) -> str:

@@ -11,7 +11,7 @@ from trainers.config import model_settings
 from trainers.config.algorithm_settings import ALGORITHMS
 from trainers.config.same_code import without_hashes
 from trainers.config.settings import merge
-from trainers.config.train_config import TrainConfig, check, for_env, layer_tables, options_of
+from trainers.config.train_config import TrainConfig, check, for_env, layer_tables, merge_layers, options_of
 
 NO_STAGES = "A stage is named, but there are none. Give a --config file with [[stages]]."
 
@@ -99,7 +99,7 @@ def _layer_stage(
         table = _without_options(table)
     env = merge(shared, table, settings, override).get("env")
     layers = (for_env(shared, env), for_env(table, env), settings, override)
-    return layer_tables(algorithm, merge(*layers), inherited)
+    return layer_tables(algorithm, merge_layers(*layers), inherited)
 
 
 def _without_options(settings: dict[str, Any]) -> dict[str, Any]:

@@ -119,12 +119,24 @@ def layer_tables(
         kind.defaults,
     )
     layers = (of_model, chosen) if _is_stored(chosen) else (*defaults, of_model, chosen)
-    values = merge(*(_for_algorithm(layer, algorithm) for layer in layers))
+    values = merge_layers(*(_for_algorithm(layer, algorithm) for layer in layers))
     values["algorithm"] = _algorithm_settings(kind, {**values["algorithm"], "name": algorithm})
     config = validate(TrainConfig, values)
     for arguments in (config.env_args, config.eval.env_args):  # TOML has no None
         arguments.update({key: storable(None) for key, value in arguments.items() if value is None})
     return config
+
+
+def merge_layers(*layers: dict[str, Any]) -> dict[str, Any]:
+    """`merge`, in which a layer's count or size of minibatches replaces either of those below it."""
+    return merge(*map(_with_both_minibatch_settings, layers))
+
+
+def _with_both_minibatch_settings(layer: dict[str, Any]) -> dict[str, Any]:
+    learner = layer.get("learner")
+    if not (isinstance(learner, dict) and ("minibatches" in learner or learner.get("minibatch_size"))):
+        return layer
+    return {**layer, "learner": {"minibatches": 1, "minibatch_size": 0, **learner}}
 
 
 def _algorithm_settings(kind: type[AlgorithmSettings], options: dict[str, Any]) -> AlgorithmSettings:
@@ -166,7 +178,7 @@ def for_env(preset: dict[str, Any], env: object) -> dict[str, Any]:
     tables = preset.pop("per_env", {})
     if not (isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())):
         raise InputError('per_env holds a table for each environment: [per_env."agentgym/Math-v0".rollout].')
-    return merge(preset, tables.get(str(env), {}))
+    return merge_layers(preset, tables.get(str(env), {}))
 
 
 def check(config: TrainConfig) -> None:
@@ -188,6 +200,8 @@ def check(config: TrainConfig) -> None:
         raise InputError("scratch.image_size must be a multiple of scratch.patch times scratch.merge.")
     if "judge" in config.reward_weights and not config.chat.reasoning:
         raise InputError("rewards.judge grades the reasoning, so it needs chat.reasoning.")
+    if config.learner.minibatch_size and config.learner.minibatches > 1:
+        raise InputError("Give learner.minibatch_size or learner.minibatches, not both.")
     find_loss(config.learner.loss)
     config.rewards.check()
     _check_placement(config)

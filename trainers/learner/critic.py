@@ -14,7 +14,7 @@ from trainers.config.settings import LearnerSettings
 from trainers.data.records import Step
 from trainers.distributed.sharding import checkpoint_layers
 from trainers.learner.optimizer import Optimizer
-from trainers.modeling.packing import Batch, Sample, minibatches
+from trainers.modeling.packing import Batch, Sample, minibatches, minibatches_of_size, pack
 from trainers.modeling.policy import Policy
 from trainers.modeling.scorer import score_steps
 
@@ -56,13 +56,18 @@ class Critic:
         if not all(math.isfinite(target) for _, target in targets):
             return math.nan
         network, settings = self._network, self._settings
-        samples = [Sample(_first_token_only(step), 0.0, 1.0) for step, _ in targets]
-        parts = minibatches(samples, settings.minibatches, rng)
+        # A sample's advantage carries its target.
+        samples = [Sample(_first_token_only(step), target, 1.0) for step, target in targets]
+        if settings.minibatch_size:
+            dealt = minibatches_of_size([step for step, _ in targets], settings.minibatch_size, rng)
+            parts = [pack([samples[index] for index in part]) for part in dealt]
+        else:
+            parts = minibatches(samples, settings.minibatches, rng)
         epoch = [network.batches(rows, settings.micro_batch_tokens) for rows in parts]
         total = torch.zeros((), device=network.device)
         for batches in epoch * settings.epochs:
             for batch in batches:
-                wanted = batch.per_token(targets[index][1] for index in batch.indices)
+                wanted = batch.per_token(sample.advantage for sample in batch.samples)
                 with network.running_batches():
                     loss = (self._predict(batch) - wanted).square().sum() / len(targets)
                     (loss * len(parts) * network.ranks.size).backward()

@@ -21,12 +21,15 @@ from trainers.learner import gradient_halves
 from trainers.learner.optimizer import Optimizer
 from trainers.learner.teacher import Teacher
 from trainers.losses import Loss, LossInputs, clipped_objective, find_loss, kl_estimate, regularised
-from trainers.modeling.packing import Batch, PackedSequence, Sample, minibatches, pack
+from trainers.modeling.packing import Batch, PackedSequence, Sample, minibatches, minibatches_of_size, pack
 from trainers.modeling.policy import Policy
 
 __all__ = ["Learner", "clipped_objective", "kl_estimate"]
 
 _MAX_IMPORTANCE_WEIGHT = 2.0
+# The limits on `logprob_gap` where the settings give none.
+_MAX_GAP = 0.2
+_MAX_EXACT_GAP = 1e-3
 
 
 class _MicroBatch:
@@ -86,7 +89,8 @@ class Learner:
             mismatch = self._probe_mismatch(samples)
             return {"loss": 0.0, "logprob_gap": mismatch, "grad_norm": 0.0, "approx_kl": 0.0}
 
-        halves, later = self._split(useful, seed)
+        parts, count = self._minibatches(samples, useful, random.Random(seed))
+        halves, later = self._split(parts, useful)
         first = list(chain(*halves))
         schedule = [first, *later] * self.settings.epochs
         sampled = [sample.step.logprobs is not None for sample in useful]
@@ -100,7 +104,7 @@ class Learner:
                 poll()
                 # The weights sum to 1 over all minibatches and ranks, and ranks' gradients are averaged.
                 with self.policy.running_batches():
-                    (self._loss_of(micro, sums) * ((1 + len(later)) * self.policy.ranks.size)).backward()
+                    (self._loss_of(micro, sums) * (count * self.policy.ranks.size)).backward()
 
         self.optimizer.zero_grad()
         gradients = []
@@ -132,9 +136,23 @@ class Learner:
         nonzero = advantage.any() if isinstance(advantage, Tensor) else advantage != 0
         return bool(nonzero or (settings.unlikelihood and sample.step.wasted))
 
-    def _split(self, samples: list[Sample], seed: str) -> tuple[list[_Minibatch], list[_Minibatch]]:
+    def _minibatches(
+        self, samples: Sequence[Sample], useful: list[Sample], rng: random.Random
+    ) -> tuple[list[list[PackedSequence]], int]:
+        """The minibatches that have a gradient, and the count of them all."""
+        if not (size := self.settings.minibatch_size):
+            parts = minibatches(useful, self.settings.minibatches, rng)
+            return parts, len(parts)
+        # A sample with no gradient takes its place in a minibatch, though it is not run.
+        dealt = minibatches_of_size([sample.step for sample in samples], size, rng)
+        parts = [pack([samples[at] for at in part if self._has_a_gradient(samples[at])]) for part in dealt]
+        return [rows for rows in parts if rows], len(parts)
+
+    def _split(
+        self, parts: list[list[PackedSequence]], samples: list[Sample]
+    ) -> tuple[list[_Minibatch], list[_Minibatch]]:
         """The first minibatch, in two halves by task where it can be, and the later minibatches."""
-        first_rows, *later = minibatches(samples, self.settings.minibatches, random.Random(seed))
+        first_rows, *later = parts
         extras = list(dict.fromkeys(name for sample in samples for name in sample.extras))
         first = [sample for row in first_rows for sample in row.samples]
         sampled = any(sample.step.logprobs is not None for sample in first)
@@ -228,12 +246,21 @@ class Learner:
         """The mean |learner's - sampler's log-probability| of the fresh tokens, or None if there are none."""
         differences = [(micro.old_logprobs - micro.sampler_logprobs).abs() for micro in micros]
         mismatch = self._mean_of_fresh(micros, differences)
-        if mismatch and mismatch > self.settings.max_logprob_gap:
+        if mismatch and mismatch > (limit := self._max_gap()):
             raise TrainingStopped(
                 f"Sampler and learner log-probabilities differ by {mismatch:.3g} on average, over the limit "
-                f"learner.max_logprob_gap = {self.settings.max_logprob_gap}. They are not one policy."
+                f"learner.max_logprob_gap = {limit:g}. They are not one policy."
             )
         return mismatch
+
+    def _max_gap(self) -> float:
+        """No importance weight corrects an exact sampler, so it may differ by little more than rounding."""
+        if self.settings.max_logprob_gap:
+            return self.settings.max_logprob_gap
+        matmul = (torch.backends.cuda if self.policy.device.type == "cuda" else torch.backends.mkldnn).matmul
+        if not self.exact_sampler or matmul.fp32_precision in ("tf32", "bf16"):
+            return _MAX_GAP
+        return min(_MAX_GAP, _MAX_EXACT_GAP / min(self.temperature, 1.0))  # cooling magnifies the rounding
 
     def _metrics(self, sums: dict[str, Any], norms: list[float]) -> dict[str, float]:
         totals = self._sum_over_ranks(sums)

@@ -1,5 +1,6 @@
 """From samples to the micro-batches that the model runs."""
 
+import math
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -94,6 +95,23 @@ def minibatches(samples: Sequence[Sample], count: int, rng: random.Random) -> li
     rows = pack(samples)
     rng.shuffle(rows)
     return [rows[start::count] for start in range(min(count, len(rows)))]
+
+
+def minibatches_of_size(steps: Sequence[Step], size: int, rng: random.Random) -> list[list[int]]:
+    """The steps' indices, shuffled and dealt evenly into the fewest minibatches of at most `size` sequences.
+
+    A sequence is a step with those after it that extend it. Equal sequences each count, unlike in `pack`.
+    """
+    sequences: list[list[int]] = []
+    before: Tokens = ()
+    for index, step in enumerate(steps):
+        if not before or step.context[: len(before)] != before:
+            sequences.append([])
+        sequences[-1].append(index)
+        before = step.context + step.ids
+    rng.shuffle(sequences)
+    count = math.ceil(len(sequences) / size)
+    return [list(chain(*sequences[start::count])) for start in range(count)]
 
 
 def micro_batches(

@@ -29,7 +29,7 @@ def config(model, processes, env="ladder_envs:Ladder", **changes):
         "model": model,
         "sampling": {"constrained": True, "temperature": 3.0},
         "rollout": {"tasks": 5, "group_size": 2},
-        "learner": {"lr": 1e-3, "optimizer": "muon", "minibatches": 2},
+        "learner": {"lr": 1e-3, "optimizer": "muon", "minibatch_size": 8},
         "eval": {"episodes": 5},
         "hardware": {"processes": processes},
     }
