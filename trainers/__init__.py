@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trainers.data.trajectory_files import read_groups as read_groups
     from trainers.evaluation.evaluating import evaluate as evaluate
     from trainers.evaluation.suites import evaluate_suite as evaluate_suite
+    from trainers.planning.planner import plan as plan
     from trainers.report.building import write_report as write_report
     from trainers.rollout.checking import check_env as check_env
     from trainers.sweeps.sweeping import sweep as sweep
@@ -35,6 +36,7 @@ _HOMES = {
     "evaluate_suite": "evaluation.suites",
     "export_chats": "chats.writing",
     "open_image": "data.media",
+    "plan": "planning.planner",
     "read_groups": "data.trajectory_files",
     "resolve": "config.resolving",
     "resolve_eval": "config.eval_config",
@@ -49,6 +51,6 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         refuse_missing("trainers", name)
         raise AttributeError(f"module 'trainers' has no attribute {name!r}")
-    if _HOMES[name] in ("audit.auditing", "config.resolving", "sweeps.sweeping", "training.launching"):
+    if name in ("audit_credit", "plan", "resolve", "sweep", "train"):
         require("torch", "train")
     return getattr(importlib.import_module(f"trainers.{_HOMES[name]}"), name)

@@ -19,6 +19,7 @@ _COMMANDS = {
     "index": ("index", "build a search index of a corpus"),
     "serve": ("serve", "serve an environment by OpenEnv's protocol"),
     "serve-search": ("serve_search", "serve a corpus by Search-R1's /retrieve protocol"),
+    "plan": ("plan", "work out whether a training run fits its GPUs' memory"),
     "train": ("train", "train a model"),
     "eval": ("evaluate", "score a model, an endpoint or a function, on tasks or a suite"),
     "sweep": ("sweep", "train and evaluate several methods on several seeds"),

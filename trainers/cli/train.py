@@ -1,5 +1,6 @@
 """`agentgym train`."""
 
+import argparse
 import os
 import shlex
 from contextlib import closing
@@ -12,7 +13,7 @@ from agentgym.errors import InputError, require
 from trainers.algorithms import ALGORITHMS
 from trainers.cli.arguments import early_parser, given_flags, parse_pair, take_env_args, wants_help, with_envs
 from trainers.common.console import Display
-from trainers.config.resolving import layer, resolve
+from trainers.config.resolving import AnyConfig, layer, resolve
 from trainers.config.settings import merge
 from trainers.config.train_config import TrainConfig
 from trainers.storage.run_folder import RunFolder
@@ -45,10 +46,7 @@ If the file has [[stages]], ALGORITHM is for those that name none, and flags app
 
 def main(argv: list[str]) -> None:
     env_args, argv = take_env_args(argv)
-    options = ["--model", "--config", "--out", "--from-stage", "--until-stage"]
-    parser = early_parser("train", options, ["--resume", "--report"])
-    parser.add_argument("--env", action="append")
-    parser.add_argument("--stage", action="extend", nargs="+", default=[])
+    parser = run_parser("train", ["--until-stage"], ["--resume", "--report"])
     named = bool(argv) and not argv[0].startswith("-")
     early, flags = parser.parse_known_args(argv[named:])
     helping = wants_help(flags)
@@ -59,32 +57,51 @@ def main(argv: list[str]) -> None:
         require(module, "train")
 
     algorithm = argv[0] if named else "grow"
-    chosen = {key: getattr(early, key) for key in ("model", "from_stage") if getattr(early, key)}
-    chosen |= with_envs(early.env, env_args)
+    chosen = early_settings(early, env_args)
     if helping:
         chosen = {"env": "ID", "model": "NAME_OR_DIR", **chosen}
     source = early.config
     if early.resume and not source and not helping:
         stored = RunFolder(Path(early.out).expanduser()).config
-        if not stored.is_file() and chosen.keys() == {"env_args"}:
+        if not stored.is_file() and chosen.keys() <= {"env_args", "stages"}:
             raise InputError(f"There is no run to resume in {early.out}.")
         source = stored if stored.is_file() else None
-    if early.stage:
-        chosen["stages"] = merge(*map(_stage_setting, early.stage))
-
-    # The model and the file decide the defaults that the remaining flags are parsed against.
-    base = layer(algorithm, source, chosen)
-    if not isinstance(base, TrainConfig):
-        matching = (stage for stage in base.stages.values() if stage.algorithm.name == algorithm)
-        base = next(matching, base.first)
-    parsed = tyro.cli(type(base), default=base, args=flags, prog="agentgym train", description=_USAGE)
-    config = resolve(algorithm, source, **merge(chosen, given_flags(parsed, flags)))
+    config = resolve_flags(algorithm, source, chosen, flags, _USAGE)
 
     from trainers.training.launching import train
 
     train(config, early.out, resume=early.resume, until_stage=early.until_stage)
     if os.environ.get("RANK", "0") == "0":
         _show_report(Path(early.out).expanduser(), early.report)
+
+
+def run_parser(command: str, options: list[str], switches: list[str]) -> argparse.ArgumentParser:
+    """An `early_parser` for a command that takes a training run's settings."""
+    parser = early_parser(command, ["--model", "--config", "--out", "--from-stage", *options], switches)
+    parser.add_argument("--env", action="append")
+    parser.add_argument("--stage", action="extend", nargs="+", default=[])
+    return parser
+
+
+def early_settings(early: argparse.Namespace, env_args: dict[str, Any]) -> dict[str, Any]:
+    """The settings among the flags that `run_parser` took."""
+    chosen = {key: getattr(early, key) for key in ("model", "from_stage") if getattr(early, key)}
+    if early.stage:
+        chosen["stages"] = merge(*map(_stage_setting, early.stage))
+    return chosen | with_envs(early.env, env_args)
+
+
+def resolve_flags(
+    algorithm: str, source: str | Path | None, chosen: dict[str, Any], flags: list[str], usage: str
+) -> AnyConfig:
+    # The model and the file decide the defaults that the remaining flags are parsed against.
+    base = layer(algorithm, source, chosen)
+    if not isinstance(base, TrainConfig):
+        matching = (stage for stage in base.stages.values() if stage.algorithm.name == algorithm)
+        base = next(matching, base.first)
+    command = " ".join(usage.split()[:2])
+    parsed = tyro.cli(type(base), default=base, args=flags, prog=command, description=usage)
+    return resolve(algorithm, source, **merge(chosen, given_flags(parsed, flags)))
 
 
 def _show_report(run: Path, write: bool) -> None:

@@ -22,6 +22,11 @@ def learning_rate(settings: LearnerSettings, update: int, updates: int) -> float
     return settings.lr * factors[settings.schedule]
 
 
+def takes_several_steps(settings: LearnerSettings) -> bool:
+    """Whether an update may run the model again after it has changed the weights."""
+    return settings.minibatches * settings.epochs > 1 or settings.minibatch_size > 0
+
+
 class Muon(torch.optim.Optimizer):
     """Momentum made orthogonal (Jordan et al., 2024), scaled so that AdamW's learning rates carry over.
 
