@@ -107,11 +107,9 @@ class ToldSampler(TorchSampler):
         super().__init__(policy)
         self._scripts = (tuple(policy.tokenizer.encode(text, add_special_tokens=False)) for text in texts)
 
-    def generate(self, requests):
-        told = [(request, next(self._scripts)) for request in requests]
-        return super().generate(
-            [replace(request, choices=(script,), max_new_tokens=len(script)) for request, script in told]
-        )
+    def submit(self, request):
+        script = next(self._scripts)
+        return super().submit(replace(request, choices=(script,), max_new_tokens=len(script)))
 
 
 def play(agent, env, chat, task="train/0", **env_args):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -10,6 +11,8 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 ATTENTION = "agentgym"
+
+_FLASH_HEAD_DIM = 256
 
 
 class Layout(Protocol):
@@ -47,6 +50,45 @@ def grouped_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, s
     """
     rows = query.reshape(len(query), key.shape[1], -1, query.shape[-1])
     return scaled_dot_product_attention(rows, key, value, mask, scale=scale).reshape(*query.shape[:3], -1)
+
+
+class CausalAttention:
+    """Attention for queries that are the last tokens of their keys. It keeps its masks for the next layer."""
+
+    def __init__(self) -> None:
+        self._masks: dict[tuple[int, int, int | None], Tensor] = {}
+
+    def __call__(
+        self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        """`query` and the result are [batch, heads, queries, head_dim]."""
+        queries, keys = query.shape[2], key.shape[2]
+        attend = partial(scaled_dot_product_attention, query, key, value, scale=scale, enable_gqa=True)
+        if window is None or keys <= window:
+            if queries in (1, keys):
+                return attend(is_causal=queries > 1)
+            if has_flash_attention(query):  # it takes no mask, but can align the diagonal with the last key
+                from torch.nn.attention.bias import causal_lower_right  # it imports torch's compiler
+
+                return attend(attn_mask=causal_lower_right(queries, keys))
+        if (queries, keys, window) not in self._masks:
+            positions = torch.arange(keys - queries, keys, device=query.device)
+            rows = positions.repeat(query.shape[1] // key.shape[1])
+            self._masks[queries, keys, window] = causal_mask(rows, keys, window, query)
+        return grouped_attention(query, key, value, self._masks[queries, keys, window], scale)
+
+
+def has_flash_attention(query: Tensor) -> bool:
+    return query.is_cuda and query.dtype == torch.bfloat16 and query.shape[-1] <= _FLASH_HEAD_DIM
+
+
+def choose_attention_kernels(device: torch.device) -> None:
+    """Rule out cuDNN's attention, which spends long on a plan for each new shape. Ours seldom repeat.
+
+    It holds for the process, since a checkpointed layer must rerun with the kernel that it first had.
+    """
+    if device.type == "cuda":
+        torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def shows_its_windows(model: Any, seen: set[int | None]) -> bool:

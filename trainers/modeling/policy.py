@@ -15,7 +15,7 @@ from trainers.data.media import marked
 from trainers.data.records import Tokens
 from trainers.distributed import sharding
 from trainers.distributed.ranks import ALONE, Ranks
-from trainers.modeling.attention import ATTENTION, own_attention, shows_its_windows
+from trainers.modeling.attention import ATTENTION, choose_attention_kernels, own_attention, shows_its_windows
 from trainers.modeling.encoding import Encoder
 from trainers.modeling.logits import chosen_logprobs, likeliest, logits_per_chunk, logprobs_at, tempered
 from trainers.modeling.model_inputs import ModelInputs
@@ -78,6 +78,7 @@ class Policy:
         self._head = model.get_output_embeddings()
         self._root = _Root(model)
         self._one_token = torch.ones(1, 1, dtype=torch.long, device=self.device)
+        choose_attention_kernels(self.device)
         if ranks.sharded:
             sharding.shard(self._root, self.device, dtype, ranks.size)
         else:

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
 from trainers.data.records import Tokens
-from trainers.modeling.attention import causal_mask, grouped_attention
+from trainers.modeling.attention import CausalAttention
 
 Piece = tuple[Tokens, int]  # a marked sequence, and the position from which it is run
 
@@ -44,10 +43,6 @@ class _Branch(NamedTuple):
         """Unless over half is shared, causal attention over it all is faster than masking only the rest."""
         return self.shared if 2 * self.shared > len(self.path) else 0
 
-    @property
-    def queries(self) -> int:
-        return len(self.path) - self.first_query
-
 
 def _branches(sequences: Sequence[Tokens]) -> list[_Branch]:
     branches, length = [_Branch(np.zeros(0, dtype=np.int64), 0)], 0
@@ -59,14 +54,6 @@ def _branches(sequences: Sequence[Tokens]) -> list[_Branch]:
     return branches[1:]
 
 
-class _Bucket(NamedTuple):
-    """Branches of similar shape, padded to share one attention call."""
-
-    positions: Tensor  # [branches, queries]
-    keys: int
-    from_start: bool
-
-
 class PrefixTree:
     """A `Layout` that packs sorted sequences. `paths[i][t]` is the index of sequence i's token t."""
 
@@ -76,49 +63,42 @@ class PrefixTree:
         self.pieces: list[Piece] = list(zip(sequences, (branch.shared for branch in branches), strict=True))
         self.length = sum(len(branch.path) - branch.shared for branch in branches)
         self.windows: set[int | None] = set()  # the sliding windows that `attend` has been given
-        self._masks: dict[tuple[int, int | None], Tensor] = {}
+        self._attention = CausalAttention()
         self._arrange([branch for branch in branches if branch.shared < len(branch.path)], device)
 
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         self.windows.add(window)
-        query_shapes = [tuple(bucket.positions.shape) for bucket in self._buckets]
-        key_shapes = [(len(bucket.positions), bucket.keys) for bucket in self._buckets]
-        queries = _gathered(query, self._query_index, query_shapes)
-        keys, values = (_gathered(states, self._key_index, key_shapes) for states in (key, value))
-        outputs = []
-        for index, (bucket, q, k, v) in enumerate(zip(self._buckets, queries, keys, values, strict=True)):
-            if bucket.from_start and (window is None or bucket.keys <= window):
-                output = scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale, enable_gqa=True)
-            else:
-                if (index, window) not in self._masks:
-                    rows = bucket.positions.repeat(1, q.shape[1] // k.shape[1])
-                    self._masks[index, window] = causal_mask(rows, bucket.keys, window, q)[:, None]
-                output = grouped_attention(q, k, v, self._masks[index, window], scale)
-            outputs.append(output.transpose(1, 2).flatten(0, 1))
+        queries = _gathered(query, self._query_index, self._query_shapes)
+        keys, values = (_gathered(states, self._key_index, self._key_shapes) for states in (key, value))
+        outputs = [
+            self._attention(*bucket, scale, window).transpose(1, 2).flatten(0, 1)
+            for bucket in zip(queries, keys, values, strict=True)
+        ]
         return torch.cat(outputs).index_select(0, self._output_index)[None]
 
     def _arrange(self, branches: list[_Branch], device: torch.device) -> None:
-        """Index the buckets. A branch is padded with its last token, which no real query attends to."""
-        self._buckets: list[_Bucket] = []
+        """Index the buckets. A branch is padded with its last token, which no real query attends to.
+
+        All of a bucket's queries cover the same positions, so that flash attention can serve the call.
+        """
+        self._query_shapes: list[tuple[int, int]] = []
+        self._key_shapes: list[tuple[int, int]] = []
         query_index: list[np.ndarray] = []
         key_index: list[np.ndarray] = []
         output_index = np.zeros(self.length, dtype=np.int64)
         offset = 0
-        for similar in _bucketed(branches):
-            queries = max(branch.queries for branch in similar)
-            keys = max(len(branch.path) for branch in similar)
-            positions = np.array([[branch.first_query] for branch in similar]) + np.arange(queries)
-            positions = np.minimum(positions, keys - 1)
-            for branch, query_positions in zip(similar, positions, strict=True):
-                query_index.append(branch.path.take(query_positions, mode="clip"))
+        for bucket in _bucketed(branches):
+            first, keys = min(branch.first_query for branch in bucket), len(bucket[0].path)
+            for branch in bucket:
                 key_index.append(branch.path.take(np.arange(keys), mode="clip"))
-                rows = np.arange(branch.shared - branch.first_query, branch.queries)
+                query_index.append(key_index[-1][first:])
+                rows = np.arange(branch.shared, len(branch.path)) - first
                 output_index[branch.path[branch.shared :]] = offset + rows
-                offset += queries
-            from_start = not similar[0].first_query
-            self._buckets.append(_Bucket(torch.tensor(positions, device=device), keys, from_start))
+                offset += keys - first
+            self._query_shapes.append((len(bucket), keys - first))
+            self._key_shapes.append((len(bucket), keys))
         self._query_index = torch.tensor(np.concatenate(query_index), device=device)
         self._key_index = torch.tensor(np.concatenate(key_index), device=device)
         self._output_index = torch.tensor(output_index, device=device)
@@ -135,16 +115,19 @@ def _gathered(states: Tensor, index: Tensor, shapes: Sequence[tuple[int, ...]]) 
 
 
 def _bucketed(branches: list[_Branch]) -> Iterator[list[_Branch]]:
-    similar: list[_Branch] = []
-    scores = queries = 0
+    """Branches of similar shape, longest first, that are padded to share one attention call."""
+    bucket: list[_Branch] = []
+    scores = first = 0
     for branch in sorted(branches, key=lambda branch: (not branch.first_query, -len(branch.path))):
-        own_scores = branch.queries * len(branch.path)
-        if similar:
-            padded = (len(similar) + 1) * max(queries, branch.queries) * len(similar[0].path)
-            same_kernel = bool(branch.first_query) == bool(similar[0].first_query)
+        own_scores = (len(branch.path) - branch.first_query) * len(branch.path)
+        if bucket:
+            keys = len(bucket[0].path)
+            padded = (len(bucket) + 1) * (keys - min(first, branch.first_query)) * keys
+            same_kernel = bool(branch.first_query) == bool(first)
             if not same_kernel or padded > _MAX_PADDING_RATIO * (scores + own_scores) + _CALL_IN_SCORES:
-                yield similar
-                similar, scores, queries = [], 0, 0
-        similar.append(branch)
-        scores, queries = scores + own_scores, max(queries, branch.queries)
-    yield similar
+                yield bucket
+                bucket, scores = [], 0
+        first = min(first, branch.first_query) if bucket else branch.first_query
+        bucket.append(branch)
+        scores += own_scores
+    yield bucket

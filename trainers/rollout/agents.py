@@ -3,14 +3,16 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import cast
 
 from agentgym.errors import InputError
 from trainers.config.settings import SamplingSettings
 from trainers.data.records import Step
 from trainers.modeling.encoding import Encoder
-from trainers.rollout.collector import Episode
+from trainers.rollout.collector import Episode, Move
 from trainers.rollout.environments import env_attribute
-from trainers.samplers.base import Request, Sampler
+from trainers.samplers.base import Completion, ContinuousSampler, Request, Sampler
 from wrappers import Chat
 
 
@@ -23,24 +25,54 @@ class ModelAgent:
         self._sampler = sampler
         self._settings = settings
         self._sessions: dict[Episode, int] = defaultdict(itertools.count().__next__)
+        self._pending: dict[Episode, tuple[Request, Future[Completion], Future[Move]]] = {}
 
     def act(self, episodes: Sequence[Episode]) -> list[Step | None]:
-        requests = {episode: self._request(episode) for episode in episodes}
-        fitting = {
-            episode: request
-            for episode, request in requests.items()
-            if len(request.context) + request.max_new_tokens <= self.max_context
-        }
-        completions = self._sampler.generate(list(fitting.values()))
-        steps = {}
-        for (episode, request), completion in zip(fitting.items(), completions, strict=True):
-            reply = self.encoder.reply_text(completion.ids)
-            steps[episode] = Step(reply, request.context, media=request.media, **vars(completion))
+        """Every episode's next step, after a wait for the longest reply."""
+        requests = self._fitting_requests(episodes)
+        completions = self._sampler.generate(list(requests.values()))
+        steps = dict(zip(requests, map(self._step, requests.values(), completions), strict=True))
         return [steps.get(episode) for episode in episodes]
 
+    def begin_replies(self, episodes: Sequence[Episode]) -> Sequence[Move | Future[Move]]:
+        """As `act`, but with futures, which `sample_more` resolves one by one."""
+        # A subclass's own `act` must not be passed over, and not every sampler takes requests singly.
+        if type(self).act is not ModelAgent.act or not hasattr(self._sampler, "submit"):
+            return self.act(episodes)
+        for episode, request in self._fitting_requests(episodes).items():
+            self._pending[episode] = (
+                request,
+                cast(ContinuousSampler, self._sampler).submit(request),
+                Future(),
+            )
+        return [self._pending[episode][2] if episode in self._pending else None for episode in episodes]
+
+    def sample_more(self) -> bool:
+        """Sample a few more tokens of the replies that are under way. Returns whether there were any."""
+        if not self._pending:
+            return False
+        cast(ContinuousSampler, self._sampler).advance()
+        for episode, (request, completion, move) in list(self._pending.items()):
+            if completion.done():
+                del self._pending[episode]
+                move.set_result(self._step(request, completion.result()))
+        return True
+
     def finish(self, episode: Episode) -> None:
+        self._pending.pop(episode, None)
         if episode in self._sessions:
             self._sampler.release(self._sessions.pop(episode))
+
+    def _step(self, request: Request, completion: Completion) -> Step:
+        reply = self.encoder.reply_text(completion.ids)
+        return Step(reply, request.context, media=request.media, **vars(completion))
+
+    def _fitting_requests(self, episodes: Sequence[Episode]) -> dict[Episode, Request]:
+        return {
+            episode: request
+            for episode, request in zip(episodes, map(self._request, episodes), strict=True)
+            if len(request.context) + request.max_new_tokens <= self.max_context
+        }
 
     def _request(self, episode: Episode) -> Request:
         chat, settings = episode.chat, self._settings
@@ -62,6 +94,7 @@ class ModelAgent:
             stop_strings=() if choices else chat.stop_strings,
             choices=choices,
             reply_format=self.encoder.format,
+            max_context=self.max_context,
         )
 
 

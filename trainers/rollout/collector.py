@@ -4,7 +4,7 @@ import random
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
@@ -18,6 +18,7 @@ from trainers.config.stages import about
 from trainers.data.records import Group, Step, Task, Trajectory
 from trainers.modeling.encoding import Context, Encoder
 from trainers.rollout.contract import own_metrics
+from trainers.rollout.env_pool import EnvPool
 from trainers.rollout.env_process import EnvProcesses
 from trainers.rollout.environments import make_env, with_member_splits
 from trainers.rollout.mix import MIX, Mix, Named, chats_in, member_of
@@ -25,8 +26,6 @@ from wrappers import BlankImages, Chat, InvalidActionPenalty, InvalidStreakLimit
 from wrappers.messages import Message, media_parts
 from wrappers.tool_messages import since_last_reply
 
-# Once one slow environment has answered, the others get this long to join its batch.
-_LINGER_SECONDS = 0.02
 _POLL_SECONDS = 0.5  # a stuck environment must not keep a signal waiting
 
 OnRound = Callable[[int, int], None]  # called with the numbers of ended episodes and of all
@@ -74,6 +73,15 @@ class Agent(Protocol):
 
     def finish(self, episode: Episode) -> None:
         """Drop whatever is held for an episode that has ended."""
+
+
+class SamplingAgent(Agent, Protocol):
+    """An agent that works out its moves bit by bit, on the collector's thread."""
+
+    def begin_replies(self, episodes: Sequence[Episode]) -> Sequence[Move | Future[Move]]: ...
+
+    def sample_more(self) -> bool:
+        """Work a little on the moves that were begun. Returns whether there were any."""
 
 
 def make_chat(
@@ -126,7 +134,7 @@ def _mix_maker(
 
 
 class Collector:
-    """Runs up to `live_episodes` episodes at once, and asks the agent for all their moves in a batch."""
+    """Runs up to `live_episodes` episodes at once, and starts another as soon as one ends."""
 
     def __init__(
         self, make: Callable[[], Chat], live_episodes: int, max_steps: int = 0, patience: int = 0
@@ -141,7 +149,7 @@ class Collector:
         self._idle_by_kind: defaultdict[tuple[str, int], list[Chat]] = defaultdict(list)
         self._reporting_wins: set[str] = set()  # members of a mix, or "" for a lone environment
         # Threads would only slow an environment whose steps take microseconds.
-        self._threads = None if self.env.metadata.get("instant") else ThreadPoolExecutor(live_episodes)
+        self._threads = None if self.env.metadata.get("instant") else EnvPool(live_episodes)
 
     def collect(
         self,
@@ -211,16 +219,18 @@ class Collector:
         waiting = total
         live: dict[Episode, Future[Any] | None] = {}
         awaited: dict[Episode, Future[Move]] = {}
+        sampling = cast(SamplingAgent, agent) if hasattr(type(agent), "sample_more") else None
+        ask = sampling.begin_replies if sampling else agent.act
         try:
             while waiting or live:
                 while waiting and len(live) < self._live_episodes:
                     episode, waiting = next(episodes), waiting - 1
                     live[episode] = self._start(begin, episode)
-                ready = _ready(live)
+                ready = self._ready(live, sampling)
                 arrived = {episode: awaited.pop(episode).result() for episode in ready if episode in awaited}
                 unanswered = [episode for episode in ready if episode not in arrived]
                 playing = [episode for episode in unanswered if not episode.trajectory.ending]
-                asked = zip(playing, agent.act(playing) if playing else (), strict=True)
+                asked = zip(playing, ask(playing) if playing else (), strict=True)
                 for episode, move in (*arrived.items(), *asked):
                     if isinstance(move, Future):
                         live[episode] = awaited[episode] = move
@@ -243,10 +253,24 @@ class Collector:
 
     def close(self) -> None:
         if self._threads:
-            self._threads.shutdown(wait=False, cancel_futures=True)
+            self._threads.close()
         for env in chain([self.env], *self._idle_by_kind.values()):
             env.close()
         self._idle_by_kind.clear()
+
+    def _ready(
+        self, live: dict[Episode, Future[Any] | None], sampling: SamplingAgent | None
+    ) -> list[Episode]:
+        """The episodes whose environments or agents have answered. If none has, it samples or waits first."""
+        if self._threads:
+            self._threads.wait_for_quick_work()
+        pending = [work for work in live.values() if work and not work.done()]
+        if len(pending) == len(live) and not (sampling and sampling.sample_more()):
+            wait(pending, _POLL_SECONDS, FIRST_COMPLETED)
+        ready = {episode: work for episode, work in live.items() if work is None or work.done()}
+        for work in filter(None, ready.values()):
+            work.result()  # a bug in an environment surfaces here
+        return list(ready)
 
     def _member(self, task: Task) -> str:
         return member_of(task.task_id) if isinstance(self.env, Mix) else ""
@@ -273,7 +297,7 @@ class Collector:
                 _fail(episode, error)
 
         if self._threads and not episode.chat.metadata.get("instant"):
-            return self._threads.submit(guarded)
+            return self._threads.submit(guarded, "step" if args else "reset")
         guarded()
         return None
 
@@ -296,17 +320,6 @@ def open_collector(
         make = partial(make_chat, name, args, chat, rollout, new_maker())
     limits = (rollout.max_steps, rollout.patience) if rollout else ()
     return Collector(make, hardware.live_episodes, *limits)
-
-
-def _ready(live: dict[Episode, Future[Any] | None]) -> list[Episode]:
-    """The episodes whose environments or agents have answered, after a wait for at least one."""
-    pending = [work for work in live.values() if work]
-    if len(pending) == len(live):
-        wait(pending, _POLL_SECONDS, FIRST_COMPLETED)
-    done, _ = wait(pending, timeout=_LINGER_SECONDS)
-    for work in done:
-        work.result()  # a bug in an environment surfaces here
-    return [episode for episode, work in live.items() if work is None or work in done]
 
 
 def _tell(chat: Chat, method: str) -> None:

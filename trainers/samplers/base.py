@@ -29,6 +29,7 @@ class Request:
     choices: tuple[Tokens, ...] | None = None  # the reply must be one of these
     media: tuple[Media, ...] = ()
     reply_format: ReplyFormat = field(default_factory=ReplyFormat)  # how the reply marks its reasoning
+    max_context: int = 0  # the longest that the session can become, if that is known
 
 
 @dataclass(frozen=True)

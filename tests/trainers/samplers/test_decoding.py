@@ -101,7 +101,7 @@ def test_an_opening_that_all_share_is_run_once(policy):
         lambda _, ids: counts.append(ids[0].numel())
     )
     sampler.generate([Request(n, (*range(10, 110), 200 + n, 7), n, 1) for n in range(8)])
-    assert counts == [100, 8 * 2]
+    assert counts == [100 + 8 * 2]
 
 
 def test_logits_that_are_not_finite_stop_the_run(policy):

@@ -20,19 +20,26 @@ log = logging.getLogger(__name__)
 class NativeCache:
     """As `SlotCache`, but one session at a time, in transformers' own cache or, without `keep`, in none."""
 
-    def __init__(self, policy: Policy, keep: bool) -> None:
-        self._policy = policy
-        self._keep = keep
+    def __init__(self, policy: Policy, keep: bool, capacity: int = 0) -> None:
+        self._policy, self._keep, self._capacity = policy, keep, capacity
         self._sessions: dict[int, tuple[Tokens, dict[str, Cache]]] = {}
 
     def clear(self) -> None:
         self._sessions.clear()
 
+    free = clear
+
+    def holds(self, session: int) -> bool:
+        return session in self._sessions
+
     def release(self, session: int) -> None:
         self._sessions.pop(session, None)
 
-    def reserve(self, sessions: Sequence[int], length: int) -> None:
-        """Nothing to do: transformers' cache grows by itself."""
+    def reserve(self, sessions: Sequence[int], length: int, max_context: int = 0) -> None:
+        """Drop idle sessions that are over the capacity. transformers' cache grows by itself."""
+        idle = [session for session in self._sessions if session not in sessions]
+        while idle and 0 < self._capacity < len(idle) + len(sessions):
+            self.release(idle.pop(0))
 
     def decode(
         self, sessions: Sequence[int], contexts: Sequence[Tokens], count: int, choose: ChooseTokens
@@ -59,13 +66,13 @@ class NativeCache:
         return output.logits[0, -1].float()  # [vocab]
 
 
-def choose_cache(policy: Policy, graphs: bool = True) -> SlotCache | NativeCache:
+def choose_cache(policy: Policy, graphs: bool = True, capacity: int = 0) -> SlotCache | NativeCache:
     """The fastest cache whose logits equal those of a plain forward pass."""
     if policy.takes_layouts:
         recorded = graphs and policy.device.type == "cuda"
-        return SlotCache(policy, partial(cuda_recorder, policy.device) if recorded else None)
+        return SlotCache(policy, partial(cuda_recorder, policy.device) if recorded else None, capacity)
     log.warning("This architecture is sampled one episode at a time, which is slower.")
-    native = NativeCache(policy, keep=True)
+    native = NativeCache(policy, True, capacity)
     return native if _matches_plain_pass(native, policy) else NativeCache(policy, keep=False)
 
 
