@@ -1,7 +1,10 @@
 """What the FSDP2 tests run on each rank. They call the same functions in one process, to compare."""
 
+import shutil
 import sys
+import time
 from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
@@ -15,11 +18,11 @@ from trainers import read_groups, resolve, train
 from trainers.algorithms.run import Run
 from trainers.algorithms.sdpo import Sdpo
 from trainers.config.settings import HardwareSettings, LearnerSettings, LoraSettings
-from trainers.distributed.ranks import ALONE, joined_ranks
-from trainers.distributed.sharding import whole
+from trainers.distributed.ranks import ALONE, current_ranks, joined_ranks
+from trainers.distributed.sharding import make_mesh, sharded_from, whole
 from trainers.learner.learner import Learner
 from trainers.learner.teacher import Teacher
-from trainers.modeling.models import load_policy
+from trainers.modeling.models import choose_device, load_policy
 from trainers.modeling.packing import Sample
 from trainers.modeling.scorer import Scorer
 from trainers.rollout.collector import make_chat
@@ -38,7 +41,9 @@ GRADIENT_CASES = {
     ),
     "distill": ("distill", {"model": "granite"}),
     "bfloat16": ("grow", {"lora": {"rank": 4}, "hardware": {"dtype": "bfloat16"}}),
+    "bfloat16 files": ("grow", {"model": "half", "hardware": {"dtype": "bfloat16"}}),
 }
+HYBRID_CASES = ("checkpointed", "lora and kl", "sdpo")
 # How many steps with images, and how many without.
 IMAGE_CASES = {"uneven shares": (5, 2), "one rank sees": (1, 6), "an idle rank": (1, 0), "no image": (0, 3)}
 CLIP_CASES = {
@@ -112,6 +117,7 @@ def clip_gradients(folder, ranks=ALONE):
 def _first_moment(learner):
     """A tenth of the gradient."""
     state = learner.optimizer.state()
+    assert {tensor.dtype for tensor in state.values()} == {torch.float32}
     names = [key.partition("/")[2] for key in state if key.startswith("weights/")]
     moments = [state.get(f"exp_avg/{name}", 0 * state[f"weights/{name}"]) for name in names]
     return torch.cat([whole(each).flatten().cpu() for each in moments])
@@ -156,27 +162,61 @@ def stop_on_one_rank(folder):
         train(replace(config, env="failing_envs:Fragile"), out)
 
 
-def main(folder):
-    with joined_ranks("auto") as ranks:
-        found = {
-            key: value for case in GRADIENT_CASES for key, value in gradient(case, folder, ranks).items()
-        }
-        for family in SEEING:
-            found |= image_gradients(family, folder, ranks)
-        found |= clip_gradients(folder, ranks)
-        if ranks.leads:
-            save_file(found, folder / "gradients.safetensors")
-        train(run_config(), folder / "whole")
-        train(run_config(updates=2), folder / "stopped")
-        train(run_config(updates=2), folder / "resumed")
-        train(run_config(), folder / "resumed", resume=True)
-        train(run_config(), folder / "grown", resume=True)
-        stop_on_one_rank(folder)
-        for name in ("ppo", "sdpo"):
-            train(ladder_config(name), folder / name)
-            for updates in (2, 3):
-                train(ladder_config(name, updates=updates), folder / f"{name} resumed", resume=True)
+def with_mesh(**hardware):
+    ranks = current_ranks()
+    make_mesh(ranks, choose_device("auto"), HardwareSettings(**hardware))
+    return ranks
+
+
+def wait_for_a_late_rank(folder):
+    """It is waited for between passes, but not inside one. NCCL would end the process, so this uses gloo."""
+    ranks = current_ranks()
+    make_mesh(ranks, torch.device("cpu"), HardwareSettings(rank_timeout=5))
+    weight = sharded_from(lambda rows: torch.ones(4)[rows], (4,), ranks.mesh)
+    time.sleep(0 if ranks.leads else 7)
+    assert ranks.gather(bytes(100_000 * ranks.rank)) == [b"", bytes(100_000)]
+    if ranks.leads:
+        with pytest.raises(RuntimeError, match="Timed out") as caught:
+            whole(weight).sum()
+        (folder / "timeout").write_text(str(caught.value))
+    ranks.gather(None)
+
+
+def on_four_ranks(folder):
+    """Two copies of two shards each, and runs that go on from the checkpoints of two ranks."""
+    with pytest.raises(InputError, match="shard_size = 3 does not divide the 4 ranks"):
+        with_mesh(shard_size=3)
+    ranks = with_mesh(shard_size=2)
+    found = {key: value for case in HYBRID_CASES for key, value in gradient(case, folder, ranks).items()}
+    if ranks.leads:
+        save_file(found, folder / "hybrid.safetensors")
+    for size in (1, 2, 4):
+        out = folder / f"shards of {size}"
+        ranks.by_leader(partial(shutil.copytree, folder / "ppo stopped", out))
+        train(ladder_config("ppo", hardware={"shard_size": size}), out, resume=True)
+
+
+def on_two_ranks(folder, ranks):
+    found = {key: value for case in GRADIENT_CASES for key, value in gradient(case, folder, ranks).items()}
+    for family in SEEING:
+        found |= image_gradients(family, folder, ranks)
+    found |= clip_gradients(folder, ranks)
+    if ranks.leads:
+        save_file(found, folder / "gradients.safetensors")
+    train(run_config(), folder / "whole")
+    train(run_config(updates=2), folder / "stopped")
+    train(run_config(updates=2), folder / "resumed")
+    train(run_config(), folder / "resumed", resume=True)
+    train(run_config(), folder / "grown", resume=True)
+    stop_on_one_rank(folder)
+    for name in ("ppo", "sdpo"):
+        train(ladder_config(name), folder / name)
+        for updates in (2, 3):
+            train(ladder_config(name, updates=updates), folder / f"{name} resumed", resume=True)
+    train(ladder_config("ppo", updates=2), folder / "ppo stopped")
+    wait_for_a_late_rank(folder)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    with joined_ranks("auto") as world:
+        on_two_ranks(Path(sys.argv[1]), world) if world.size == 2 else on_four_ranks(Path(sys.argv[1]))

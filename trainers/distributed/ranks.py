@@ -1,10 +1,11 @@
 """The processes that train one model together. A run with one process is a world of one."""
 
 import os
+import pickle
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
@@ -17,19 +18,21 @@ from trainers.common.signals import Poll
 
 T = TypeVar("T")
 
-# Ranks wait for one another through whole collections and evaluations.
-_COLLECTIVE_TIMEOUT = timedelta(hours=6)
+# Ranks wait in `gather` through whole collections and evaluations. The mesh has a timeout of its own.
+_GATHER_TIMEOUT = timedelta(hours=6)
 _ROLL_CALL_TIMEOUT = timedelta(seconds=30)
+_SMALL_BYTES = 2**16
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Ranks:
     """This process's rank, the world size, and the collectives among the ranks."""
 
     rank: int = 0
     size: int = 1
     # An all-gather that replaces torch.distributed among ranks that each hold the whole model.
-    exchange: Callable[[Any], list[Any]] | None = field(default=None, compare=False)
+    exchange: Callable[[Any], list[Any]] | None = None
+    mesh: Any = None  # FSDP2's `DeviceMesh`, which `sharding.make_mesh` sets
 
     @property
     def replicated(self) -> bool:
@@ -52,8 +55,15 @@ class Ranks:
             return [value]
         if self.exchange:
             return self.exchange(value)
+        # An all-gather pads every rank's part to the largest, so large ones are broadcast in turn.
+        own = pickle.dumps(value)
         values: list[Any] = [None] * self.size
-        dist.all_gather_object(values, value)
+        dist.all_gather_object(values, own if len(own) <= _SMALL_BYTES else None)
+        for rank, pickled in enumerate(values):
+            box = [own if rank == self.rank else pickled]
+            if pickled is None:
+                dist.broadcast_object_list(box, rank)
+            values[rank] = value if rank == self.rank else pickle.loads(box[0])
         return values
 
     def mean(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -131,7 +141,7 @@ def joined_ranks(device: str) -> Iterator[Ranks]:
                 raise InputError(f"Each rank takes its own card, so hardware.device cannot be {device!r}.")
             if on_gpus:
                 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-            dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo", timeout=_COLLECTIVE_TIMEOUT)
+            dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo", timeout=_GATHER_TIMEOUT)
             stack.callback(dist.destroy_process_group)
         yield current_ranks()
 

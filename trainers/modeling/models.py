@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import safe_open
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -17,13 +18,14 @@ from transformers import (
     AutoTokenizer,
     GenerationConfig,
 )
+from transformers.utils import cached_file
 
 from agentgym.errors import InputError, explaining
 from trainers.config.model_settings import model_location
 from trainers.config.settings import HardwareSettings, LoraSettings, VisionSettings, validate
 from trainers.config.stored_settings import is_checkpoint, run_settings, starting_model
 from trainers.distributed.ranks import ALONE, Ranks
-from trainers.distributed.sharding import whole
+from trainers.distributed.sharding import make_mesh, whole
 from trainers.modeling.multimodal.processors import open_processor, sees
 from trainers.modeling.multimodal.vision import Vision
 from trainers.modeling.policy import Policy, stop_ids
@@ -67,9 +69,13 @@ def load_policy(
         torch.set_num_threads(hardware.threads or max(1, (os.cpu_count() or 1) // ranks.size))
     device = choose_device(hardware.device)
     dtype = choose_dtype(hardware.dtype, device)
-    # Small updates vanish in bfloat16, so weights that are trained stay in float32.
-    merge = not keep_adapter or dtype == torch.float32
-    model, location = _open(name, torch.float32 if lora and not lora.rank else dtype, merge)
+    make_mesh(ranks, device, hardware)
+    if not lora or lora.rank:
+        model, location = _open(name, dtype, merge=not keep_adapter or dtype == torch.float32)
+    elif ranks.sharded and dtype == torch.bfloat16 and (mapped := _open_mapped(name)):
+        model, location = mapped
+    else:  # small updates vanish in bfloat16, so weights that are trained stay in float32
+        model, location = _open(name, torch.float32)
     tokenizer, media_processor = _open_inputs(location, model.config, vision)
     model.requires_grad_(lora is not None)
     frozen = bool(media_processor and vision and vision.frozen)
@@ -166,6 +172,18 @@ def _open(name: str, dtype: torch.dtype | str, merge: bool = True) -> tuple[Any,
         return model_class(config).from_pretrained(
             location, config=config, dtype=dtype, use_safetensors=True, trust_remote_code=False
         ), location
+
+
+def _open_mapped(name: str) -> tuple[Any, str] | None:
+    """`_open`, or None unless the files are all bfloat16. They are mapped, so ranks share the memory."""
+    if base_of(name):
+        return None
+    model, location = _open(name, "auto")
+    stored = set()
+    for path in Path(str(cached_file(location, "config.json"))).parent.glob("*.safetensors"):
+        with safe_open(path, "pt") as file:
+            stored |= {file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118
+    return (model, location) if stored == {"BF16"} and model.dtype == torch.bfloat16 else None
 
 
 def _open_config(location: str) -> Any:

@@ -80,7 +80,7 @@ class Policy:
         self._one_token = torch.ones(1, 1, dtype=torch.long, device=self.device)
         choose_attention_kernels(self.device)
         if ranks.sharded:
-            sharding.shard(self._root, self.device, dtype, ranks.size)
+            sharding.shard(self._root, self.device, dtype, ranks)
         else:
             model.to(self.device)
         with torch.no_grad():

@@ -1,5 +1,6 @@
 """Checkpoints: safetensors and JSON with checksums, in a folder that appears whole or not at all."""
 
+import errno
 import json
 import os
 import shutil
@@ -7,23 +8,25 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import torch
 from pydantic import NonNegativeInt
+from rich.filesize import decimal
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
 from agentgym.common.files import PARTIAL_SUFFIX, atomic_folder
-from agentgym.common.writing import writing
+from agentgym.common.writing import NoRoom, writing
 from agentgym.errors import InputError
 from trainers.common import checksums
 from trainers.common.errors import TrainingStopped
 from trainers.common.stored_files import DamagedFile, Shape, read_json
 from trainers.distributed.ranks import ALONE, Ranks
-from trainers.distributed.sharding import is_sharded, local_part
+from trainers.distributed.sharding import is_sharded, local_part, sharded_from
 from trainers.storage.run_folder import numbered_files
 
 CHECKPOINT_FORMAT = 2  # 1 had no checksums
@@ -58,17 +61,30 @@ class Checkpoint:
 
 
 class _LazyTensors(Mapping[str, Tensor]):
-    """A checkpoint's tensors, each read and joined from the ranks' shards only when it is asked for."""
+    """A checkpoint's tensors, each read only when it is asked for.
 
-    def __init__(self, folder: Path, part: str, shards: int) -> None:
+    Shards are joined. Given a `mesh`, they are sharded anew, and only this rank's rows are read.
+    """
+
+    def __init__(self, folder: Path, part: str, shards: int, mesh: Any) -> None:
         self._whole = _open_tensors(folder / f"{part}.safetensors")
         self._shards = [_open_tensors(_shard_file(folder, part, rank)) for rank in range(shards)]
         self._sharded = dict.fromkeys(self._shards[0].keys() if shards else ())
+        self._mesh = mesh
 
     def __getitem__(self, name: str) -> Tensor:
-        if name in self._sharded:
-            return torch.cat([file.get_tensor(name) for file in self._shards])
-        return self._whole.get_tensor(name)
+        if name not in self._sharded:
+            return self._whole.get_tensor(name)
+        parts = [file.get_tensor(name) for file in self._shards]  # mapped, and not yet read
+        *starts, length = accumulate(map(len, parts), initial=0)
+
+        def read(rows: slice) -> Tensor:
+            pairs = zip(parts, starts, strict=True)
+            return torch.cat([part[max(rows.start - at, 0) : max(rows.stop - at, 0)] for part, at in pairs])
+
+        if self._mesh is None:
+            return read(slice(0, length))
+        return sharded_from(read, (length, *parts[0].shape[1:]), self._mesh)
 
     def __iter__(self) -> Iterator[str]:
         return iter([*self._whole.keys(), *self._sharded])
@@ -86,13 +102,14 @@ def save(
     """
     ranks.together(lambda: _check_finite(checkpoint))
     tensors = {key: value for key, value in checkpoint.algorithm.items() if isinstance(value, Tensor)}
+    shards = ranks.mesh.shape[-1] if ranks.sharded else 0  # the other copies of a hybrid mesh write nothing
     state = {
         "format": CHECKPOINT_FORMAT,
         "update": checkpoint.update,
         "origin": checkpoint.origin,
         "tasks_drawn": checkpoint.tasks_drawn,
         "completions": checkpoint.completions,
-        "shards": ranks.size if ranks.sharded else 0,
+        "shards": shards,
         "algorithm": {key: value for key, value in checkpoint.algorithm.items() if key not in tensors},
     }
     target = folder / f"{checkpoint.update:06d}"
@@ -100,7 +117,7 @@ def save(
     def write_own_files(partial: Path) -> dict[str, str]:
         files: dict[Path, dict[str, Tensor]] = {}
         for part, named in zip(_PARTS, (checkpoint.learner, tensors), strict=True):
-            if ranks.sharded:
+            if ranks.rank < shards:
                 files[_shard_file(partial, part, ranks.rank)] = {
                     name: local_part(tensor).contiguous()
                     for name, tensor in named.items()
@@ -114,6 +131,11 @@ def save(
                 save_file(contents, path)
         return checksums.of_files(files)
 
+    size = sum(
+        tensor.numel() * tensor.itemsize for tensor in (*checkpoint.learner.values(), *tensors.values())
+    )
+    # The latest stays until this one is whole. Any other that is due to go can go first.
+    ranks.by_leader(lambda: _make_room(target, size, _beyond(folder, max(keep - 1, 1), spare)))
     with ExitStack() as stack:
         partial = ranks.by_leader(lambda: stack.enter_context(atomic_folder(target)))
         written = ranks.together(lambda: write_own_files(partial))
@@ -123,9 +145,7 @@ def save(
                 (partial / "state.json").write_text(json.dumps(state), encoding="utf-8")
                 of_state = checksums.of_files([partial / "state.json"])
                 checksums.write(partial, dict(ChainMap(of_state, *written)))
-            for old in _checkpoints_in(folder)[:-keep]:
-                if int(old.name) != spare:
-                    shutil.rmtree(old.rename(old.with_name(f".{old.name}{PARTIAL_SUFFIX}")))
+            _remove(_beyond(folder, keep, spare))
 
         ranks.by_leader(publish)
 
@@ -148,10 +168,10 @@ def load(path: Path, ranks: Ranks = ALONE, with_algorithm: bool = True) -> Check
             files = [path / "state.json", *tensor_files]
             ranks.by_leader(lambda: checksums.verify(path, files))
         shards = state.get("shards", 0)
-        algorithm = (
-            {**state["algorithm"], **_LazyTensors(path, "algorithm", shards)} if with_algorithm else {}
-        )
-        learner = _LazyTensors(path, "learner", shards)
+        algorithm = {}
+        if with_algorithm:
+            algorithm = {**state["algorithm"], **_LazyTensors(path, "algorithm", shards, ranks.mesh)}
+        learner = _LazyTensors(path, "learner", shards, ranks.mesh)
     except (DamagedFile, OSError) as error:
         raise damaged(path, str(error)) from error
     counts = state.get("tasks_drawn"), state.get("completions", 0)
@@ -184,6 +204,26 @@ def _check_finite(checkpoint: Checkpoint) -> None:
         is_weight = name.startswith("weights/") and isinstance(value, Tensor)
         if is_weight and not local_part(value).sum().isfinite():
             raise TrainingStopped("The weights are no longer finite, and were not saved. Lower learner.lr.")
+
+
+def _make_room(target: Path, size: int, outdated: list[Path]) -> None:
+    """Remove the `outdated` checkpoints, unless `size` bytes would not fit even then."""
+    disk = shutil.disk_usage(next(folder for folder in target.absolute().parents if folder.exists()))
+    room = disk.free + sum(file.stat().st_size for old in outdated for file in old.iterdir())
+    if disk.total and room < size:  # some network file systems report no sizes
+        raise NoRoom(
+            errno.ENOSPC, f"it takes {decimal(size)}, and the disk has room for {decimal(room)}", target
+        )
+    _remove(outdated)
+
+
+def _beyond(folder: Path, keep: int, spare: int | None) -> list[Path]:
+    return [old for old in _checkpoints_in(folder)[:-keep] if int(old.name) != spare]
+
+
+def _remove(checkpoints: list[Path]) -> None:
+    for old in checkpoints:
+        shutil.rmtree(old.rename(old.with_name(f".{old.name}{PARTIAL_SUFFIX}")))
 
 
 def _open_tensors(path: Path) -> Any:

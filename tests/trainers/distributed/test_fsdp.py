@@ -12,6 +12,7 @@ from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 from sharded_jobs import (
     GRADIENT_CASES,
+    HYBRID_CASES,
     SEEING,
     clip_gradients,
     gradient,
@@ -48,6 +49,9 @@ def folder(tmp_path_factory):
     ):
         policy = tiny_policy(architecture, **changes)
         save_policy(policy, folder / architecture)
+    half = tiny_policy("qwen2", tie_word_embeddings=True)
+    half.model.bfloat16()
+    save_policy(half, folder / "half")
     groups = roll_out(policy, tasks=3, group_size=3, constrained=True)
     for group in groups:
         group.trajectories[0].success, group.trajectories[0].steps[-1].reward = True, 1.0
@@ -58,8 +62,24 @@ def folder(tmp_path_factory):
     thinker = load_policy(save_tiny_omni(folder / "omni"), HardwareSettings(dtype="float32"))
     write_groups(folder / "omni.jsonl.gz", play(thinker, EVERY_KIND, size=1))
     train(run_config(updates=2), folder / "grown", quiet=True)
+    as_format_1(folder / "grown/checkpoints/000002")
     torchrun(2, sharded_jobs.__file__, folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def four(folder):
+    if 0 < torch.cuda.device_count() < 4:
+        pytest.skip("four ranks need four cards, or none")
+    as_format_1(folder / "ppo stopped/checkpoints/000002")
+    torchrun(4, sharded_jobs.__file__, folder)
+    return folder
+
+
+def as_format_1(checkpoint):
+    (checkpoint / "checksums.json").unlink()
+    state = json.loads((checkpoint / "state.json").read_text())
+    (checkpoint / "state.json").write_text(json.dumps({**state, "format": 1}))
 
 
 def half_with_images(model):
@@ -80,7 +100,7 @@ def change_in(run):
 @pytest.mark.parametrize("case", GRADIENT_CASES)
 def test_two_ranks_give_the_gradient_of_one_process(case, folder):
     found, expected = load_file(folder / "gradients.safetensors"), gradient(case, folder)
-    tolerance = 0.1 if case == "bfloat16" else 1e-5
+    tolerance = 0.1 if "bfloat16" in case else 1e-5
     assert expected[case].norm() > 0
     assert relative_error(found[case], expected[case]) < tolerance
     torch.testing.assert_close(
@@ -100,6 +120,27 @@ def test_two_ranks_give_that_gradient_wherever_the_sound_falls(folder):
     found = load_file(folder / "gradients.safetensors")
     for case, expected in clip_gradients(folder).items():
         assert expected.norm() > 0 and relative_error(found[case], expected) < 1e-4, case
+
+
+@pytest.mark.parametrize("case", HYBRID_CASES)
+def test_a_hybrid_mesh_gives_that_gradient(case, four):
+    found, expected = (load_file(four / f"{name}.safetensors") for name in ("hybrid", "gradients"))
+    assert relative_error(found[case], expected[case]) < 1e-5
+    torch.testing.assert_close(found[f"{case}/metrics"], expected[f"{case}/metrics"], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_four_ranks_go_on_from_two_and_write_each_weight_once(size, four):
+    run = four / f"shards of {size}"
+    files = sorted((run / "checkpoints/000003").glob("learner.rank-*"))
+    assert [len(load_file(file)["weights/model.norm.weight"]) for file in files] == [128 // size] * size
+    assert relative_error(change_in(run), change_in(four / "ppo")) < 1e-2
+    for name in ("value_loss", "grad_norm", "grad_agreement"):
+        assert metrics_of(run)[-1][name] == pytest.approx(metrics_of(four / "ppo")[-1][name], rel=1e-2), name
+
+
+def test_rank_timeout_holds_inside_a_pass_alone(folder):
+    assert "5000ms" in (folder / "timeout").read_text()
 
 
 def test_a_two_rank_run_resumes_exactly(folder):

@@ -101,7 +101,7 @@ def replies(run, update):
 
 def test_a_killed_worker_is_replaced_and_the_run_is_that_of_one_process(cluster, tmp_path):
     trace = tmp_path / "trace"
-    with training(cluster, tmp_path, "--updates 4 --cluster.rollout-workers 2") as process:
+    with training(cluster, tmp_path, "--updates 4 --rollout.tasks 3 --cluster.rollout-workers 2") as process:
         (trace / "stall-after").write_text(str(tmp_path / "run/trajectories/000002.jsonl.gz"))
         wait_until(lambda: (trace / "stalled").is_symlink() or process.poll() is not None, 400, "an episode")
         victim = psutil.Process(int((trace / "stalled").readlink().name))
