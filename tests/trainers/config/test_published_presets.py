@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import pytest
 
-from trainers import resolve
+from trainers import plan, resolve
 from trainers.config.presets import preset_summaries
 from trainers.config.settings import dotted
 
@@ -137,6 +137,26 @@ def test_a_preset_has_its_sources_values(algorithm, preset, expected):
 
 def test_every_published_preset_is_checked():
     assert {name for name in preset_summaries() if "published" in name} == {case[1] for case in CASES}
+
+
+@pytest.mark.parametrize("sampler", ["torch", "vllm"])
+@pytest.mark.parametrize(
+    ("algorithm", "preset", "cards"),
+    [
+        ("grpo", "alfworld-published", 1),
+        ("stepopsd", "stepopsd-alfworld-published", 1),
+        ("stepopsd", "searchqa-published", 1),
+        ("sdpo", "oppo-published", 1),  # the largest in OPPO's table
+        ("oppo", "oppo-math-teacher", 1),
+        ("oppo", "oppo-code-teacher", 1),
+        ("sdpo", "sciknoweval-published", 8),
+        ("avatar", "avatar-published", 8),
+        ("grow", "minecraft-published", 8),
+    ],
+)
+def test_a_preset_fits_its_80_gb_cards(algorithm, preset, cards, sampler):
+    planned = plan(algorithm, preset, cards=cards, card_gb=80, sampler=sampler)
+    assert planned["fits"] and 20 < planned["peak_gb"] <= 80
 
 
 def test_avatars_cold_start_has_none_of_the_later_stages_terms():
