@@ -21,6 +21,7 @@ from trainers.learner import gradient_halves
 from trainers.learner.optimizer import Optimizer
 from trainers.learner.teacher import Teacher
 from trainers.losses import Loss, LossInputs, clipped_objective, find_loss, kl_estimate, regularised
+from trainers.modeling.compiling import compiled_layers
 from trainers.modeling.packing import Batch, PackedSequence, Sample, minibatches, minibatches_of_size, pack
 from trainers.modeling.policy import Policy
 
@@ -67,6 +68,7 @@ class Learner:
     exact_sampler: bool = False
     loss: Loss | None = None  # replaces the one that `settings` names
     teacher: Teacher | None = None  # reads each sample's `teacher_step`, for the loss
+    compile: bool = False  # whether the policy's and the reference's norms and MLPs run compiled
 
     def __post_init__(self) -> None:
         self._loss = self.loss or find_loss(self.settings.loss)
@@ -82,6 +84,11 @@ class Learner:
 
         `poll` may raise to abandon the update. It is not called once a weight has changed.
         """
+        models = [policy.model for policy in (self.policy, self.reference) if policy]
+        with compiled_layers(*models) if self.compile else nullcontext():
+            return self._update(samples, lr, seed, poll)
+
+    def _update(self, samples: Sequence[Sample], lr: float, seed: str, poll: Poll) -> dict[str, float]:
         if not all(_is_finite(sample.advantage) for sample in samples):
             return {"loss": math.nan, "logprob_gap": self._probe_mismatch(samples), "skipped_steps": 1}
         useful = list(filter(self._has_a_gradient, samples))
