@@ -34,7 +34,7 @@ class Workload(NamedTuple):
 
 _SQUARE = [f"move({move})" for move in ("9, 0", "0, 9", "-9, 0", "0, -9") for _ in range(6)]
 WORKLOADS = (
-    Workload("world", "kill/sheep", ("move(25, 3) and press(w)", "move(25, -3) and press(w)"), 100),
+    Workload("world", "kill/sheep", ("move(25, 3) and press(w)", "move(25, -3) and press(w)"), 300),
     Workload("GUI", "craft/cake", tuple(_SQUARE), 1000),
 )
 

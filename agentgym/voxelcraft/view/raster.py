@@ -6,11 +6,22 @@ inequalities, and a face that reaches behind the eye needs no clipping.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from agentgym.voxelcraft.view.jit import compiled, inlined
+from agentgym.voxelcraft.view.lanes import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    LANES,
+    Builder,
+    Lanes,
+    Memory,
+    Value,
+    vectorised,
+)
 from agentgym.voxelcraft.view.library import LEVELS, SIDE, TEXELS
 
 Linear = tuple[float, float, float]  # its gain per column and per row, and its value at the first pixel
@@ -18,7 +29,8 @@ Linear = tuple[float, float, float]  # its gain per column and per row, and its 
 # One of them is infinite, which spares each row a branch.
 Edge = tuple[float, float, float]
 Colour = tuple[int, int, int]
-# Each pixel's packed colour and its w, which are scratch space, and the focal length in pixels.
+# Each pixel's packed colour and its w, and the focal length in pixels.
+# Rows have `LANES` spare columns, so that the last lanes of a span stay inside.
 Film = tuple[np.ndarray, np.ndarray, float]
 
 _NEAR = 1e-3
@@ -34,6 +46,10 @@ class Sky(NamedTuple):
     daylight: float
 
 
+def blank_film(width: int, height: int, focal: float) -> Film:
+    return np.empty((height, width + LANES), np.uint32), np.empty((height, width + LANES), np.float32), focal
+
+
 @compiled
 def paint(
     film: Film,
@@ -43,13 +59,13 @@ def paint(
     cracks: np.ndarray,
     sky: Sky,
     pitch: float,
-) -> np.ndarray:
-    """An RGB picture of the film's size, for a camera that looks `pitch` radians down."""
+) -> None:
+    """Fill the film, for a camera that looks `pitch` radians down."""
     colours, nearness, focal = film
-    height, width = colours.shape
+    height, width = colours.shape[0], colours.shape[1] - LANES
     for y in range(height):
         backdrop = _sky_colour(sky, math.atan((height / 2 - y - 0.5) / focal) - pitch)
-        for x in range(width):
+        for x in range(width + LANES):
             colours[y, x], nearness[y, x] = backdrop, 0
     for face in faces:
         if quads[face.quad].texture >= 0:
@@ -58,13 +74,18 @@ def paint(
         if face.aimed and quads[face.quad].outlined:
             _outline(colours, nearness, focal, face)
 
+
+@compiled
+def develop(film: Film) -> np.ndarray:
+    """A new RGB picture of what was last painted."""
+    colours = film[0]
+    height, width = colours.shape[0], colours.shape[1] - LANES
     picture = np.empty((height, width, 3), np.uint8)
-    channels, packed = picture.reshape(-1), colours.reshape(-1)
-    for index in range(len(packed)):
-        colour = packed[index]
-        channels[3 * index] = colour
-        channels[3 * index + 1] = colour >> 8
-        channels[3 * index + 2] = colour >> 16
+    for y in range(height):
+        channels = picture[y].reshape(-1)
+        for x in range(width):
+            colour = colours[y, x]
+            channels[3 * x], channels[3 * x + 1], channels[3 * x + 2] = colour, colour >> 8, colour >> 16
     return picture
 
 
@@ -73,7 +94,7 @@ def _fill(
     film: Film, face: np.record, quad: np.record, textures: np.ndarray, cracks: np.ndarray, sky: Sky
 ) -> None:
     colours, nearness, focal = film
-    height, width = colours.shape
+    height, width = colours.shape[0], colours.shape[1] - LANES
     top, bottom = _rows(face, focal, height)
     if top >= bottom:
         return
@@ -83,9 +104,9 @@ def _fill(
     w, a, b = _planes(face, focal, width, height)
     level = _level(face, quad, w, a, b)
     side = SIDE >> level
-    start = np.uint32(TEXELS - (4 * side * side - 1) // 3)
-    shift, last, row = np.uint32(LEVELS - 1 - level), np.uint32(side - 1), np.uint32(quad.texture)
-    aimed = face.aimed
+    start = TEXELS - (4 * side * side - 1) // 3
+    shift, last = np.uint32(LEVELS - 1 - level), np.uint32(side - 1)
+    surface = quad.texture * TEXELS + start, start, shift, last, light, haze, face.aimed
     left, upper, wide, tall = quad.window[0], quad.window[1], quad.window[2], quad.window[3]
     u = _mix(w, side * (left + wide * _INSET), a, side * wide * (1 - 2 * _INSET))
     v = _mix(w, side * (upper + tall * _INSET), b, side * tall * (1 - 2 * _INSET))
@@ -100,18 +121,42 @@ def _fill(
         low, high = _cut(edges[3], y, _cut(edges[2], y, (low, high)))
         if low > high:
             continue
-        w_row, u_row, v_row = w[1] * y + w[2], u[1] * y + u[2], v[1] * y + v[2]
-        for x in range(np.uint32(low + 1), np.uint32(high + 1)):
-            near = w_row + w[0] * x
-            if near > nearness[y, x]:
-                depth = 1 / near
-                column = np.int64((u_row + u[0] * x) * depth) & last
-                line = np.int64((v_row + v[0] * x) * depth) & last
-                index = np.uint32(start + (line << shift) + column)
-                texel = textures[row, index]
-                if texel:
-                    texel = _lit(texel, cracks[index]) if aimed else texel
-                    colours[y, x], nearness[y, x] = _lit(texel, light) + haze, near
+        w_row, u_row, v_row = (w[0], w[1] * y + w[2]), (u[0], u[1] * y + u[2]), (v[0], v[1] * y + v[2])
+        x, end = int(low + 1), int(high + 1)
+        while x < end:
+            span = y * colours.shape[1] + x, float(x), float(end)
+            _shade(colours, nearness, textures, cracks, span, (w_row, u_row, v_row), surface)
+            x += LANES
+
+
+@vectorised
+def _shade(
+    builder: Builder,
+    colours: Memory,
+    nearness: Memory,
+    textures: Memory,
+    cracks: Memory,
+    span: list[Value],
+    lines: list[list[Value]],
+    surface: list[Value],
+) -> None:
+    """A span's first `LANES` pixels. Those that are hidden, or beyond its end, keep their values."""
+    pixel, first, end = span
+    texture, start, shift, last, light, haze, aimed = surface
+    x = Lanes.counting(builder, first)
+    near, u, v = (x * gain + offset for gain, offset in lines)
+    old_colour, old_near = colours[pixel], nearness[pixel]
+    shown = (x < end) & (near > old_near.to(FLOAT64))
+    with builder.if_then(shown.any()):
+        depth = (near.filled(1.0) / near).where(shown, 0.0)  # an infinite one would give no valid index
+        index = (((v * depth).to(INT32) & last) << shift) + ((u * depth).to(INT32) & last)
+        texel = textures.take(texture, index)
+        shown &= texel > 0
+        nearness[pixel] = near.to(FLOAT32).where(shown, old_near)
+        colours[pixel] = (_lit(texel, light) + haze).where(shown, old_colour)
+        with builder.if_then(aimed):
+            cracked = _lit(texel, cracks.take(start, index))
+            colours[pixel] = (_lit(cracked, light) + haze).where(shown, old_colour)
 
 
 @inlined
@@ -165,7 +210,7 @@ def _level(face: np.record, quad: np.record, w: Linear, a: Linear, b: Linear) ->
 
 @inlined
 def _outline(colours: np.ndarray, nearness: np.ndarray, focal: float, face: np.record) -> None:
-    height, width = colours.shape
+    height, width = colours.shape[0], colours.shape[1] - LANES
     for a, b, along_a, along_b in ((0, 0, 1, 0), (0, 1, 1, 0), (0, 0, 0, 1), (1, 0, 0, 1)):
         share = 0.0
         while share <= 1:
@@ -207,9 +252,9 @@ def _packed(colour: Linear) -> np.uint32:
 
 
 @inlined
-def _lit(texel: np.uint32, light: np.uint32) -> np.uint32:
-    """Red and blue share one multiplication."""
-    return np.uint32(((texel & 0xFF00FF) * light >> 8) & 0xFF00FF | ((texel & 0xFF00) * light >> 8) & 0xFF00)
+def _lit(texel: Any, light: Any) -> Any:
+    """Red and blue share one multiplication. It takes numbers or `Lanes`."""
+    return ((texel & 0xFF00FF) * light >> 8) & 0xFF00FF | ((texel & 0xFF00) * light >> 8) & 0xFF00
 
 
 @inlined

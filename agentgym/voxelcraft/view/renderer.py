@@ -19,7 +19,7 @@ class Renderer:
         self.size, self.gui_scale = (int(size[0]), int(size[1])), gui_scale
         self._world = WorldPainter(self.size)
         self._canvas = Canvas(self.size, gui_scale)
-        self._scenery = self._backdrop = np.empty(0)
+        self._backdrop = np.empty(0)
         self._backdrop_contents: object = None
 
     def __reduce__(self) -> tuple[type, tuple[tuple[int, int], int]]:
@@ -32,19 +32,24 @@ class Renderer:
             frame = self._behind_pointer(world, hud, screen).copy()
             gui.draw_pointer(frame, self._canvas, screen)
             return frame
-        frame = self._world.picture(world, hud).copy()
+        frame = self._world.picture(world, hud)
         gui.draw_status(frame, self._canvas, hud)
         gui.draw_crosshair(frame, self._canvas)
         return frame
 
     def _behind_pointer(self, world: WorldView, hud: HudView, screen: ScreenView) -> np.ndarray:
-        scenery = self._world.picture(world, None)
-        contents = hud.hotbar, hud.selected, hud.health, gui.panel_contents(screen)
-        if scenery is not self._scenery or contents != self._backdrop_contents:
-            backdrop = scenery.copy()
+        contents = (
+            self._world.look(world, None),
+            hud.hotbar,
+            hud.selected,
+            hud.health,
+            gui.panel_contents(screen),
+        )
+        if contents != self._backdrop_contents:
+            backdrop = self._world.picture(world, None)
             gui.draw_status(backdrop, self._canvas, hud)
             backdrop >>= 2
             backdrop += 12
             gui.draw_panel(backdrop, self._canvas, screen)
-            self._scenery, self._backdrop, self._backdrop_contents = scenery, backdrop, contents
+            self._backdrop, self._backdrop_contents = backdrop, contents
         return self._backdrop

@@ -29,23 +29,32 @@ class WorldPainter:
         width, height = size
         focal = height / 2 / math.tan(math.radians(VERTICAL_FIELD_OF_VIEW / 2))
         self._slopes = width / 2 / focal, height / 2 / focal
-        self._film = np.empty((height, width), np.uint32), np.empty((height, width), np.float32), focal
+        self._film = raster.blank_film(width, height, focal)
         self._cells: np.ndarray | None = None
         self._edits = 0
-        self._blocks = self._picture = np.empty(0)
+        self._blocks = np.empty(0)
         self._painted: object = None
+        self._paintings = 0
 
     def picture(self, world: WorldView, hud: HudView | None) -> np.ndarray:
-        """With the hand if given a `hud`. The array is cached, so the caller must not write to it."""
+        """A new array, with the hand if given a `hud`."""
+        # Only the film is cached. With a second array a frame, malloc gives its pages back at every step.
+        self.look(world, hud)
+        return raster.develop(self._film)
+
+    def look(self, world: WorldView, hud: HudView | None) -> int:
+        """Bring the film up to date. The number changes whenever the film may have."""
         if world.cells is not self._cells or world.edits != self._edits:
             self._blocks = exposed_blocks(world.cells)
             self._cells, self._edits, self._painted = world.cells, world.edits, None
         sight = world.eye, world.yaw, world.pitch, world.figures, world.aimed, world.damage, world.night, hud
         if sight != self._painted:
-            self._picture, self._painted = self._paint(world, hud), sight
-        return self._picture
+            self._painted = None  # an interrupt must not leave the new film under the old name
+            self._paint(world, hud)
+            self._painted, self._paintings = sight, self._paintings + 1
+        return self._paintings
 
-    def _paint(self, world: WorldView, hud: HudView | None) -> np.ndarray:
+    def _paint(self, world: WorldView, hud: HudView | None) -> None:
         models, pitch = library(), math.radians(world.pitch)
         frame = axes(math.radians(world.yaw), pitch)
         poses = [hand_pose(hud, self._slopes)] if hud else []
@@ -58,7 +67,7 @@ class WorldPainter:
         )
         sky = NIGHT if world.night else DAY
         damage = cracks(math.ceil(world.damage * CRACK_STAGES))
-        return raster.paint(self._film, faces, models.quads, models.textures, damage, sky, pitch)
+        raster.paint(self._film, faces, models.quads, models.textures, damage, sky, pitch)
 
 
 def figure_poses(world: WorldView, frame: Axes) -> list[Pose]:

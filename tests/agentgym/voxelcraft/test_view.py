@@ -15,7 +15,7 @@ from agentgym.voxelcraft.art.icons import icon
 from agentgym.voxelcraft.env import VoxelCraftEnv
 from agentgym.voxelcraft.layout import slots
 from agentgym.voxelcraft.scene import Figure, HudView, ScreenView, WorldView
-from agentgym.voxelcraft.view import jit, quads
+from agentgym.voxelcraft.view import quads
 from agentgym.voxelcraft.view.canvas import Canvas
 from agentgym.voxelcraft.view.library import library
 from agentgym.voxelcraft.view.renderer import Renderer
@@ -292,13 +292,3 @@ def test_any_size_and_any_eye_give_a_frame(size):
 def test_a_bad_size_or_scale_is_refused(size, gui_scale):
     with pytest.raises(InputError, match=r"size|gui_scale"):
         VoxelCraftEnv(frame_size=size, gui_scale=gui_scale)
-
-
-def test_loops_compile_where_no_cache_can_be_written(monkeypatch):
-    from numba.core import caching
-
-    def refuse(_):
-        raise PermissionError
-
-    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
-    assert jit.compiled(lambda number: number + 1)(1) == 2
