@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from trainers.modeling.multimodal.clips import SHAPES_KEPT, OmniClips
 from trainers.modeling.multimodal.vision import Vision
 from trainers.modeling.prefix_tree import Piece, PrefixTree
 
+_PIXEL_THREADS = 4
+
 
 class ModelInputs:
     def __init__(self, model: Any, vision: Vision | None, device: torch.device) -> None:
@@ -22,6 +25,16 @@ class ModelInputs:
         self.grid = GridPositions(owner, vision) if vision and owner else None
         self._vision, self._device = vision, device
         self._hears = bool(vision and vision.hears)
+        if vision and device.type != "cpu":  # on a CPU they would only take cores from the model
+            vision.threads = _PIXEL_THREADS
+        # By the last image or clip of a pass, those of the next. It keeps none of them alive.
+        self._next_media: WeakKeyDictionary[Media, list[ref[Media]]] = WeakKeyDictionary()
+
+    def expect(self, passes: Sequence[Sequence[Tokens]]) -> None:
+        """Note the sequences of passes that will run in turn, so that each starts on the next one's pixels."""
+        if self._vision and self._vision.threads:
+            for present, following in pairwise(filter(None, map(_media_in, passes))):
+                self._next_media[present[-1]] = list(map(ref, following))
 
     def of(self, pieces: Sequence[Piece], with_positions: bool = True) -> dict[str, Any]:
         """The model's keyword arguments for `pieces` packed into one row, so `input_ids` is [1, tokens].
@@ -48,14 +61,25 @@ class ModelInputs:
 
     def as_tree(self, sequences: Sequence[Tokens]) -> dict[str, Any]:
         """The inputs for sorted sequences, packed as a `PrefixTree`."""
+        self._look_ahead(sequences)
         tree = PrefixTree(sequences, self._device)
         return {**self.of(tree.pieces), "token_layout": tree}
 
     def as_rows(self, sequences: Sequence[Tokens]) -> dict[str, Any]:
         """The inputs for sequences of one length, [sequences, length]. One with media must be alone."""
         if len(sequences) == 1:
+            self._look_ahead(sequences)
             return self.of([(sequences[0], 0)], with_positions=False)
         return {"input_ids": torch.tensor(sequences, device=self._device)}
+
+    def _look_ahead(self, sequences: Sequence[Tokens]) -> None:
+        if self._vision and self._next_media and (present := _media_in(sequences)):
+            following = (held() for held in self._next_media.get(present[-1], ()))
+            self._vision.prepare_ahead([*present, *filter(None, following)])
+
+
+def _media_in(sequences: Sequence[Tokens]) -> list[Media]:
+    return list(dict.fromkeys(media for sequence in sequences for _, media in marks(sequence)))
 
 
 class GridPositions:

@@ -18,10 +18,12 @@ from agentgym.errors import InputError
 from agentgym.video.records import SAMPLE_RATE, Clip
 from trainers.data.media import Shape, blank_clip, clip_key, shape_of, unchanging_clip
 from trainers.data.records import Media, Tokens
+from trainers.modeling.multimodal.prepared_media import Prepared
 
 SHAPES_KEPT = 256
 _LEAST_HOPS = 3  # a shorter sound would get no token from Qwen2.5-Omni
 _TICKS = 1000  # per second, in the frame times that SmolVLM2 is given
+_OMNI_TENSORS = ("pixel_values_videos", "video_grid_thw", "input_features", "feature_attention_mask")
 
 
 class Expansion(NamedTuple):
@@ -54,8 +56,12 @@ class Clips(ABC):
         return self._held.setdefault(key, Media(kind, key, shape.size, ids[0], len(ids), clip=clip))
 
     @abstractmethod
-    def inputs(self, clips: Sequence[Clip]) -> dict[str, Tensor]:
-        """The pixel and audio tensors of these clips, as keyword arguments for the model."""
+    def prepare(self, clip: Clip) -> Prepared:
+        """A clip's pixel and audio tensors."""
+
+    @abstractmethod
+    def joined(self, prepared: Sequence[Prepared]) -> dict[str, Tensor]:
+        """The tensors of several clips, as keyword arguments for the model."""
 
     @abstractmethod
     def _expansion_uncached(self, shape: Shape) -> Expansion: ...
@@ -83,9 +89,28 @@ class OmniClips(Clips):
                 f"The model hears at {self._extractor.sampling_rate} Hz, and sound comes at {SAMPLE_RATE} Hz."
             )
 
-    def inputs(self, clips: Sequence[Clip]) -> dict[str, Tensor]:
-        seen, heard = [clip for clip in clips if clip.frames], [clip for clip in clips if len(clip.audio)]
-        return {**(self._pixels(seen) if seen else {}), **(self._spectra(heard) if heard else {})}
+    def prepare(self, clip: Clip) -> Prepared:
+        processed = {}
+        if clip.frames:
+            processed |= self._process(clip, self._processor.video_token, videos=[clip.frames])
+        if len(clip.audio):
+            processed |= self._process(clip, self._processor.audio_token, **self._sound_inputs(clip))
+        return {name: torch.as_tensor(processed[name]) for name in _OMNI_TENSORS if name in processed}
+
+    def joined(self, prepared: Sequence[Prepared]) -> dict[str, Tensor]:
+        parts = {name: [part[name] for part in prepared if name in part] for name in _OMNI_TENSORS}
+        inputs = {}
+        if pixels := parts["pixel_values_videos"]:
+            # The tower encodes each time step apart and is slow over many grids, so equal ones are joined.
+            alike = groupby(torch.cat(parts["video_grid_thw"]).tolist(), key=lambda grid: grid[1:])
+            grids = [[sum(grid[0] for grid in same_size), *sides] for sides, same_size in alike]
+            inputs["pixel_values_videos"] = torch.cat(pixels)  # [patches, patch_values]
+            inputs["video_grid_thw"] = torch.tensor(grids)  # [grids, 3]
+        for name in ("input_features", "feature_attention_mask"):  # [clips, mel_bins, hops] and [clips, hops]
+            if sounds := parts[name]:
+                longest = max(sound.shape[-1] for sound in sounds)
+                inputs[name] = torch.cat([pad(sound, (0, longest - sound.shape[-1])) for sound in sounds])
+        return inputs
 
     def rope_inputs(self, shape: Shape) -> tuple[Tokens, dict[str, Any]]:
         """A video's ids between its start and end tokens, and the other arguments of `get_rope_index`."""
@@ -111,7 +136,7 @@ class OmniClips(Clips):
 
     def _trial(self, shape: Shape) -> dict[str, Any]:
         clip = blank_clip(shape)
-        inputs = self._sound_inputs([clip]) if shape.samples else {}
+        inputs = self._sound_inputs(clip) if shape.samples else {}
         if shape.times:
             # The model takes one frame rate for a video, not each frame's time.
             span = shape.times[-1] - shape.times[0]
@@ -123,59 +148,30 @@ class OmniClips(Clips):
             inputs["seconds_per_chunk"] = float(self._config.seconds_per_chunk)
         return self._process(clip, self._marker(shape), **inputs)
 
-    def _pixels(self, clips: Sequence[Clip]) -> dict[str, Tensor]:
-        text = self._processor.video_token * len(clips)
-        processed = self._process(clips[0], text, videos=[clip.frames for clip in clips])
-        # The tower encodes each time step separately and is slow over many grids, so equal ones are joined.
-        alike = groupby(processed["video_grid_thw"].tolist(), key=lambda grid: grid[1:])
-        grids = [[sum(grid[0] for grid in same_size), *sides] for sides, same_size in alike]
-        return {
-            "pixel_values_videos": processed["pixel_values_videos"],  # [patches, patch_values]
-            "video_grid_thw": torch.tensor(grids),  # [grids, 3]
-        }
+    def _sound_inputs(self, clip: Clip) -> dict[str, Any]:
+        """The processor's arguments for a clip's sound.
 
-    def _spectra(self, clips: Sequence[Clip]) -> dict[str, Tensor]:
-        batches = [list(batch) for _, batch in groupby(clips, key=lambda clip: len(clip.audio))]
-        processed = [
-            self._process(batch[0], self._processor.audio_token * len(batch), **self._sound_inputs(batch))
-            for batch in batches
-        ]
-        inputs = {}
-        for name in ("input_features", "feature_attention_mask"):  # [clips, mel_bins, hops] and [clips, hops]
-            parts = [torch.as_tensor(output[name]) for output in processed]
-            longest = max(part.shape[-1] for part in parts)
-            inputs[name] = torch.cat([pad(part, (0, longest - part.shape[-1])) for part in parts])
-        return inputs
-
-    def _sound_inputs(self, clips: Sequence[Clip]) -> dict[str, Any]:
-        """The processor's arguments for sounds of one length.
-
-        By default it pads or cuts each to five minutes. One window of padding gives the same features.
+        By default it pads or cuts it to five minutes. One window of padding gives the same features.
         """
         hop, default_length = self._extractor.hop_length, self._extractor.n_samples
-        missing = _LEAST_HOPS * hop - len(clips[0].audio)
-        sounds = [np.pad(clip.audio, (0, missing)) if missing > 0 else clip.audio for clip in clips]
-        length = -(-(len(sounds[0]) + self._extractor.n_fft) // hop) * hop
-        limit = {"max_length": min(length, default_length) if len(sounds[0]) <= default_length else length}
-        return {"audio": sounds, "audio_kwargs": {**self._options.get("audio_kwargs", {}), **limit}}
+        missing = _LEAST_HOPS * hop - len(clip.audio)
+        sound = np.pad(clip.audio, (0, missing)) if missing > 0 else clip.audio
+        length = -(-(len(sound) + self._extractor.n_fft) // hop) * hop
+        limit = {"max_length": min(length, default_length) if len(sound) <= default_length else length}
+        return {"audio": [sound], "audio_kwargs": {**self._options.get("audio_kwargs", {}), **limit}}
 
 
 class SmolClips(Clips):
     """Video for SmolVLM2, whose processor writes each frame's time before it."""
 
-    def inputs(self, clips: Sequence[Clip]) -> dict[str, Tensor]:
-        marker = self._processor.video_token
-        processed = [
-            self._process(clip, marker, videos=[clip.frames], video_metadata=[_metadata(clip.times)])
-            for clip in clips
-        ]
-        return self.joined(processed)
+    def prepare(self, clip: Clip) -> Prepared:
+        inputs = {"videos": [clip.frames], "video_metadata": [_metadata(clip.times)]}
+        return self.joined([self._process(clip, self._processor.video_token, **inputs)])
 
-    @staticmethod
-    def joined(inputs: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
-        """Concatenate images and frames, as the model takes them: [1, pictures, 3, height, width]."""
+    def joined(self, prepared: Sequence[Prepared]) -> dict[str, Tensor]:
+        """Images and frames alike, as the model takes them: [1, pictures, 3, height, width]."""
         names = ("pixel_values", "pixel_attention_mask")
-        return {name: torch.cat([part[name] for part in inputs], dim=1) for name in names}
+        return {name: torch.cat([part[name] for part in prepared], dim=1) for name in names}
 
     def _expansion_uncached(self, shape: Shape) -> Expansion:
         processor = self._processor

@@ -1,8 +1,9 @@
 """Turning images into a model's inputs, with its own processor. `Clips` does so for video and sound."""
 
+import copy
 import re
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from typing import Any
 from weakref import WeakValueDictionary
@@ -15,6 +16,7 @@ from agentgym.errors import InputError
 from trainers.data.media import cannot_hear_error, image_key, open_image, shape_of, to_png
 from trainers.data.records import Media, Tokens
 from trainers.modeling.multimodal.clips import Clips, Expansion, OmniClips, SmolClips
+from trainers.modeling.multimodal.prepared_media import Prepared, PreparedMedia
 from wrappers.messages import Part
 
 Size = tuple[int, int]  # width and height
@@ -23,6 +25,7 @@ TRIAL_SIZE = (64, 64)
 _NO_RESIZING = {"do_resize": False, "do_convert_rgb": False}
 _JOINING = ("use_audio_in_video", "load_audio_from_video")  # transformers' older name and its newer one
 _PLACEHOLDER_SETTING = re.compile(r"(image|video|audio|vision|boi|eoi)\w*_token_(id|index)")
+_PROCESSOR_PARTS = ("image_processor", "video_processor", "feature_extractor")
 _FRAMING_TOKEN = re.compile(r"(audio|vision)_[be]os_token")
 
 
@@ -31,17 +34,26 @@ def noise(size: Size) -> np.ndarray:
     return np.random.default_rng(0).integers(256, size=(size[1], size[0], 3), dtype=np.uint8)
 
 
+def _cat(parts: list[Tensor], dim: int) -> Any:
+    """`torch.cat`, or None if the shapes do not allow it."""
+    others = {part.shape[:dim] + part.shape[dim + 1 :] for part in parts}
+    return torch.cat(parts, dim) if len(others) == 1 else None
+
+
 class Vision:
     """A model's processor, used in two steps: ids when a prompt is encoded, and pixels when it is run.
 
     `marker` is the id that the chat template writes for an image, and `image_tokens(size)` replace it.
-    `banned` are the ids that stand for media, which a reply must never contain.
+    `banned` are the ids that stand for media, which a reply must never contain. With `threads`, pixels are
+    prepared in that many other threads.
     """
 
     def __init__(self, processor: Any, config: Any, options: Mapping[str, Any] | None = None) -> None:
         """`options` are keyword arguments for every call of the processor."""
         self.processor = processor
         self.options = dict(options or {})
+        self.threads = 0
+        self._new = partial(Vision, config=config, options=options)
         joins_sound = False not in [self.options.pop(name, True) for name in _JOINING]
         self.clips: Clips | None = None
         if config.model_type == "qwen2_5_omni_thinker":
@@ -55,6 +67,10 @@ class Vision:
         self._placeholder: int = config.image_token_id
         self._vocabulary: int = config.get_text_config().vocab_size
         self._held: WeakValueDictionary[str, Media] = WeakValueDictionary()
+        parts = [
+            vars(getattr(processor, name)) for name in _PROCESSOR_PARTS if getattr(processor, name, None)
+        ]
+        self._prepared = PreparedMedia.shared(repr((processor.tokenizer.name_or_path, parts, self.options)))
         self._trial = lru_cache(64)(self._trial_uncached)
         self._needs_no_resizing = lru_cache(64)(self._needs_no_resizing_uncached)
         self._id_of = lru_cache(8)(processor.tokenizer.convert_tokens_to_ids)
@@ -123,17 +139,25 @@ class Vision:
 
     def inputs(self, ids: Tensor, media: Sequence[Media]) -> dict[str, Tensor]:
         """The model's other keyword arguments for `ids`, [1, tokens], which hold these media in order."""
+        self.prepare_ahead(media)
         images = [medium for medium in media if not medium.clip]
-        clips = [medium.clip for medium in media if medium.clip]
+        clips = [medium for medium in media if medium.clip]
         if not clips:
             return self._image_inputs(ids, images)
-        if not self.clips or (not self.hears and any(len(clip.audio) for clip in clips)):
-            raise InputError("These steps hold video or sound that this model does not take.")
         if images and isinstance(self.clips, SmolClips):
             by_kind = groupby(media, key=lambda medium: medium.kind)
             return self.clips.joined([self.inputs(ids, list(same_kind)) for _, same_kind in by_kind])
-        inputs = {name: value.to(ids.device) for name, value in self.clips.inputs(clips).items()}
+        prepared = [self._prepared.get(clip, self._prepare) for clip in clips]
+        assert self.clips
+        inputs = {name: value.to(ids.device) for name, value in self.clips.joined(prepared).items()}
         return inputs | (self._image_inputs(ids, images) if images else {})
+
+    def prepare_ahead(self, media: Iterable[Media]) -> None:
+        """With `threads`, start on media that `inputs` will soon be asked for."""
+        if self.threads and self._join_dims:
+            self._prepared.start(
+                media, self.threads, lambda: self._new(copy.deepcopy(self.processor))._prepare
+            )
 
     def sample(self, size: Size) -> tuple[Tensor, dict[str, Tensor]]:
         """The ids and the other inputs of a trial image, with a token of text after it."""
@@ -145,9 +169,40 @@ class Vision:
             return self.clips.expansion(shape_of(media.clip))
         return Expansion(self.image_tokens(media.size), self.processor.image_token)
 
+    def _prepare(self, media: Media) -> Prepared:
+        if not media.clip:
+            return self._process_held([media])
+        if not self.clips or (len(media.clip.audio) and not self.hears):
+            raise InputError("These steps hold video or sound that this model does not take.")
+        return self.clips.prepare(media.clip)
+
     def _image_inputs(self, ids: Tensor, media: Sequence[Media]) -> dict[str, Tensor]:
+        if dims := self._join_dims:
+            parts = [self._prepared.get(image, self._prepare) for image in media]
+            joined = {name: _cat([part[name] for part in parts], dim) for name, dim in dims.items()}
+            if all(value is not None for value in joined.values()):  # or else the processor must pad them
+                return self._model_inputs(ids, joined)
+        return self._model_inputs(ids, self._process_held(media))
+
+    @cached_property
+    def _join_dims(self) -> dict[str, int]:
+        """Along which dimension the processor joins each tensor of several images. Empty if it does not."""
+        images = [noise(TRIAL_SIZE), ~noise(TRIAL_SIZE)]
+        together, *apart = map(self._process, (images, images[:1], images[1:]))
+        dims = {}
+        for name, value in together.items():
+            if name in ("input_ids", "attention_mask") or name.endswith("token_type_ids"):
+                dims[name] = 1
+            elif isinstance(value, Tensor):
+                joined = {dim: _cat([part[name] for part in apart], dim) for dim in range(value.ndim)}
+                dims |= {
+                    name: dim for dim, found in joined.items() if found is not None and found.equal(value)
+                }
+        return dims if len(dims) == len(together) else {}
+
+    def _process_held(self, media: Sequence[Media]) -> dict[str, Tensor]:
         shortcut = _NO_RESIZING if all(self._needs_no_resizing(image.size) for image in media) else {}
-        return self._model_inputs(ids, self._process([open_image(image) for image in media], **shortcut))
+        return self._process([open_image(image) for image in media], **shortcut)
 
     def _model_inputs(self, ids: Tensor, processed: dict[str, Tensor]) -> dict[str, Tensor]:
         processed_ids, inputs = processed["input_ids"], {}
