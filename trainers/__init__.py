@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from trainers.audit.auditing import audit_credit as audit_credit
     from trainers.chats.writing import export_chats as export_chats
     from trainers.common.errors import Interrupted as Interrupted
+    from trainers.common.errors import OutOfMemory as OutOfMemory
     from trainers.common.errors import TrainingStopped as TrainingStopped
     from trainers.comparison.comparing import compare as compare
     from trainers.config.eval_config import resolve_eval as resolve_eval
@@ -28,6 +29,7 @@ claim("trainers")
 
 _HOMES = {
     "Interrupted": "common.errors",
+    "OutOfMemory": "common.errors",
     "TrainingStopped": "common.errors",
     "audit_credit": "audit.auditing",
     "check_env": "rollout.checking",

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
 from itertools import islice
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -31,6 +31,9 @@ class Algorithm(AlgorithmSettings):
     The fields are the settings. Other attributes are state, which `start` sets up. Each run has an
     instance of its own, so the one in the configuration is never started or changed.
     """
+
+    # Whether `after_update` trains a model. If it runs out of memory, `state` as it was before is saved.
+    learns_after_update: ClassVar[bool] = False
 
     def start(self, run: Run) -> None:
         """Set up any state. Called once, before `load_state` and the first update."""

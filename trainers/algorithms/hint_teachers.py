@@ -22,7 +22,9 @@ class LocalTeacher:
     def __init__(self, name: str, max_tokens: int, run: Run) -> None:
         with about("algorithm.hints"):
             self._policy = models.load_policy(name, run.config.hardware)
-        self._sampler, self._encoder = TorchSampler(self._policy), self._policy.encoder()
+        # A CUDA graph holds the weights' addresses, which change each time that they come back.
+        self._sampler = TorchSampler(self._policy, graphs=not run.offloader.enabled)
+        self._encoder, self._offloader = run.offloader.add(self._policy).encoder(), run.offloader
         self._max_tokens, self._say = max_tokens, run.say
         self._warned = False
 
@@ -40,6 +42,7 @@ class LocalTeacher:
         if limit < 1:
             raise Unfinished("The task is longer than the teacher's context.")
         request = Request(0, context, 0, limit, temperature=0, stop_ids=self._encoder.stop_ids, media=held)
+        self._offloader.fetch(self._policy)
         (completion,) = self._sampler.generate([request])
         self._sampler.release(request.session)
         self._sampler.rest()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import accumulate, zip_longest
 from typing import Any, Literal
@@ -85,12 +86,14 @@ class Oppo(PolicyGradient):
         self._oracle: Scorer | None = None
         self._fingerprint = ""
         if self.teacher:
-            teacher = run.frozen_model(self.teacher)
-            self._oracle, self._fingerprint = run.scorer.for_model(teacher), models.fingerprint(teacher)
+            with run.offloader.without_policy():
+                teacher = run.frozen_model(self.teacher)
+                self._oracle, self._fingerprint = run.scorer.for_model(teacher), models.fingerprint(teacher)
 
     def samples(self, groups: list[Group]) -> list[Sample]:
         played = [group.completed for group in groups if group.completed]
-        evidence = self.run.log_ratios(self._with_answers(played), self._oracle)
+        with self.run.offloader.without_policy() if self._oracle else nullcontext():
+            evidence = self.run.log_ratios(self._with_answers(played), self._oracle)
         remaining = iter(evidence)
         advantages: list[Sequence[Tensor]] = []
         tracks: list[Tensor] = []

@@ -42,6 +42,7 @@ class Ppo(PolicyGradient):
     """The critic's learning rate, as a multiple of the policy's."""
 
     needs_groups: ClassVar[bool] = False
+    learns_after_update: ClassVar[bool] = True
 
     def start(self, run: Run) -> None:
         super().start(run)
@@ -50,7 +51,9 @@ class Ppo(PolicyGradient):
         model = load_policy(
             source, config.hardware, config.lora, config.seed, ranks, config.vision, add_value_head
         )
+        self._network = run.offloader.add(model)
         self.critic = Critic(model, config.learner)
+        self.critic.optimizer.offloads = run.offloader.enabled
         self._targets: list[tuple[Step, float]] = []  # for the critic, which is fitted after the policy
 
     def advantages(self, rollouts: list[Trajectory]) -> list[list[float]]:
@@ -75,6 +78,7 @@ class Ppo(PolicyGradient):
     def after_update(self, groups: list[Group]) -> None:
         config, update = self.run.config, self.run.update
         lr = self.critic_lr_scale * learning_rate(config.learner, update, config.updates)
+        self.run.offloader.clear()  # any reference makes room for the critic
         self.run.metrics["value_loss"] = self.critic.fit(self._targets, lr, self.run.rng("critic"))
         self._targets = []
 
@@ -82,4 +86,5 @@ class Ppo(PolicyGradient):
         return self.critic.optimizer.state()
 
     def load_state(self, state: dict[str, Any]) -> None:
+        self.run.offloader.fetch(self._network)
         self.critic.optimizer.load_state(state)

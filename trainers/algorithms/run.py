@@ -12,6 +12,7 @@ from trainers.data.records import Step, Task, Trajectory
 from trainers.learner.teacher import Teacher
 from trainers.modeling import models
 from trainers.modeling.encoding import Block, Encoder
+from trainers.modeling.offloading import Offloader
 from trainers.modeling.policy import Policy, Weights
 from trainers.modeling.scorer import Scorer
 from trainers.rollout.environments import env_attribute
@@ -39,6 +40,7 @@ class Run:
     teacher: Teacher | None = (
         None  # set it in `start`, and the learner gives its log-probabilities to the loss
     )
+    offloader: Offloader = field(default_factory=Offloader)  # keeps idle models off the GPU
 
     def trace(self, step: Step, **values: Tensor) -> None:
         """Add tensors of shape [tokens] to `step.traces`, for the report to show beside the advantage."""
@@ -56,10 +58,11 @@ class Run:
     def frozen_model(self, name: str) -> Policy:
         """Load the model that `algorithm.teacher` names. One with another tokenizer is refused."""
         config, policy = self.config, self.scorer.policy
+        self.offloader.clear()
         model = models.load_policy(name, config.hardware, ranks=policy.ranks, vision=config.vision)
         if model.tokenizer.get_vocab() != policy.tokenizer.get_vocab():
             raise InputError(f"algorithm.teacher {name!r} must have the policy's tokenizer.")
-        return model
+        return self.offloader.add(model)
 
     def before_reply(self, step: Step, kind: Block, text: str) -> Step:
         """A copy of the step with a block just before its reply."""

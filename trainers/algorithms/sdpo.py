@@ -74,7 +74,7 @@ class Sdpo(Distillation):
         for name, weight in teacher.model.named_parameters():
             if name in own and not (weight.requires_grad or policy.ranks.sharded):
                 weight.data = own[name].data  # frozen weights, such as LoRA's base, are held once
-        return teacher
+        return self.run.offloader.add(teacher, shares_frozen=not policy.ranks.sharded)
 
     def teacher_steps(self, groups: list[list[Trajectory]], teacher: Policy) -> list[Step | None]:
         blocks = [[self._blocks(rollout, group) for rollout in group] for group in groups]
@@ -90,6 +90,8 @@ class Sdpo(Distillation):
     @torch.no_grad()
     def after_update(self, groups: list[Group]) -> None:
         policy = self.run.scorer.policy.trainable()
+        if self.run.teacher and self.teacher_rate:
+            self.run.offloader.fetch(self.run.teacher.model)
         for name, weight in self._moving_weights().items():
             weight.lerp_(policy[name], self.teacher_rate)
 
@@ -98,6 +100,7 @@ class Sdpo(Distillation):
 
     def load_state(self, state: dict[str, Any]) -> None:
         if self.run.teacher:
+            self.run.offloader.fetch(self.run.teacher.model)
             self.run.teacher.model.load_weights(
                 {name: state[_TEACHER + name] for name in self._moving_weights()}
             )

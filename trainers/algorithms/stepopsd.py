@@ -82,7 +82,7 @@ class StepOpsd(PolicyGradient):
         action_only = self.spans == "action" or (self.spans == "auto" and commands_listed)
         self._span_names = ("action",) if action_only else ("reasoning", "action")
         self._decay_updates = self.decay_share * run.config.updates
-        self._teacher: Weights = run.scorer.snapshot() if self.mix else {}
+        self._teacher: Weights = run.offloader.parked(run.scorer.snapshot()) if self.mix else {}
 
     def mix_at(self, update: int) -> float:
         """Lambda for `update`, which counts from 1."""
@@ -105,7 +105,7 @@ class StepOpsd(PolicyGradient):
         if not self.mix_at(self.run.update + 1):
             self._teacher = {}
         elif self.run.update % self.teacher_every == 0:
-            self._teacher = self.run.scorer.snapshot()
+            self._teacher = self.run.offloader.parked(self.run.scorer.snapshot())
 
     def state(self) -> dict[str, Any]:
         weights = {_TEACHER + name: weight for name, weight in self._teacher.items()}
@@ -114,7 +114,7 @@ class StepOpsd(PolicyGradient):
     def load_state(self, state: dict[str, Any]) -> None:
         self._decay_updates = state["decay_updates"]
         stored = {name: state[_TEACHER + name] for name in self._teacher if _TEACHER + name in state}
-        self._teacher = self.run.scorer.snapshot(stored)
+        self._teacher = self.run.offloader.parked(self.run.scorer.snapshot(stored))
 
     def _teacher_texts(self, groups: list[Group]) -> list[str]:
         """What the teacher is shown for each rollout, or "" if nothing."""

@@ -14,6 +14,7 @@ from agentgym.errors import InputError
 from trainers.cli.arguments import early_parser, given_flags, take_env_args, wants_help, with_envs
 from trainers.clients.prompt_counts import CUT_PROMPTS
 from trainers.common.console import Display, category_table, letter_text, success_text, with_interval
+from trainers.common.out_of_memory import explaining_memory
 from trainers.common.terminal import one_line
 from trainers.config.eval_config import EvalConfig, resolve_eval
 from trainers.config.settings import merge
@@ -60,7 +61,7 @@ def main(argv: list[str]) -> None:
     out = Path(early.out).expanduser()
     saving: dict[str, Any] = {"out": out, "resume": early.resume, "overwrite": early.overwrite}
 
-    with closing(Display()) as display:
+    with closing(Display()) as display, explaining_memory("evaluation", parsed.sampler == "vllm"):
         if early.suite:
             parts = (early.parts or "").replace(",", " ").split()
             with _saying_how_to_resume(display, [out / f"{part}.json" for part in SUITES[early.suite].parts]):

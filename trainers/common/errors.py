@@ -11,6 +11,10 @@ class TrainingStopped(RuntimeError):
     """The run cannot go on: a health check failed, a process was lost or the disk is full."""
 
 
+class OutOfMemory(TrainingStopped, MemoryError):
+    """An allocation failed, on the GPU or the host. The message names the setting to lower."""
+
+
 class Interrupted(Exception):
     """A signal asked the run to stop. Its checkpoint is written before this reaches the caller."""
 

@@ -8,9 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_, parameters_to_vector, vector_to_parameters
 
+from trainers.common.out_of_memory import explaining_memory
 from trainers.config.settings import LearnerSettings
 from trainers.distributed.sharding import local_part, placed_like, whole
+from trainers.modeling import offloading
 from trainers.modeling.policy import Policy
+
+MUON_TEMPORARIES = 5  # of a matrix's size, at most, during its step
 
 
 def learning_rate(settings: LearnerSettings, update: int, updates: int) -> float:
@@ -64,11 +68,17 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 
 
 class Optimizer:
-    """AdamW, or Muon for the hidden matrices and AdamW for the rest."""
+    """AdamW, or Muon for the hidden matrices and AdamW for the rest.
+
+    With `offloads`, the moments stay on the host, and each weight's are on the card only for its own step.
+    """
 
     def __init__(self, policy: Policy, settings: LearnerSettings) -> None:
         self._weights = policy.trainable()
-        self.steps = 0  # how many steps this process has begun
+        self.offloads = False
+        self.steps = 0  # how many steps have begun to change the weights
+        self._changing = False
+        self._device = policy.device
         self._ranks = policy.ranks
         self._max_grad_norm = settings.max_grad_norm
         embeddings = [layer for layer in policy.model.modules() if isinstance(layer, torch.nn.Embedding)]
@@ -78,6 +88,7 @@ class Optimizer:
         for weight in self._weights.values():
             hidden = weight.ndim == 2 and all(weight is not layer.weight for layer in embeddings)
             (matrices if hidden and settings.optimizer == "muon" else others).append(weight)
+        self._largest_matrix = max((matrix.numel() for matrix in matrices), default=0)
         self._parts: list[torch.optim.Optimizer] = [Muon(matrices, settings.weight_decay)] if matrices else []
         if others:
             betas, decay = (0.9, settings.beta2), settings.weight_decay
@@ -94,10 +105,12 @@ class Optimizer:
             vector_to_parameters(self._ranks.mean(parameters_to_vector(gradients)), gradients)
         norm = float(whole(clip_grad_norm_(self._weights.values(), self._max_grad_norm)))
         if math.isfinite(norm):
-            self.steps += 1
-            for part in self._parts:
-                part.param_groups[0]["lr"] = lr
-                part.step()
+            with explaining_memory("step"):
+                self._try_workspace()
+                self._changing = False
+                for part in self._parts:
+                    part.param_groups[0]["lr"] = lr
+                    (self._step_by_weight if self.offloads else self._step)(part)
         self.zero_grad()
         return norm
 
@@ -122,12 +135,59 @@ class Optimizer:
         for path, tensor in tensors.items():
             key, _, name = path.partition("/")
             weight = self._weights[name]
-            placed = placed_like(tensor, weight) if tensor.ndim else tensor
+            placed = placed_like(tensor, weight) if tensor.ndim else tensor.to(self._device)
             if key == "weights":
                 weight.copy_(placed)
             else:
-                moments.setdefault(weight, {})[key] = placed.clone()
-        for part in self._parts:
-            weights = enumerate(part.param_groups[0]["params"])
-            state = {index: moments[weight] for index, weight in weights if weight in moments}
-            part.load_state_dict({**part.state_dict(), "state": state})
+                moments.setdefault(weight, {})[key] = self._kept(placed.clone())
+        for part in self._parts:  # load_state_dict would bring all the moments to the card
+            part.state.clear()
+            part.state.update({w: moments[w] for w in part.param_groups[0]["params"] if w in moments})
+
+    def _kept(self, tensor: Tensor) -> Tensor:
+        """A moment where it is kept. A count of steps stays on the card."""
+        return offloading.to_host(tensor) if self.offloads and tensor.ndim else tensor
+
+    def _try_workspace(self) -> None:
+        """Ask for the step's temporary memory at once, so that a lack of it shows before anything changes."""
+        moments = 2 * max(local_part(weight).numel() for weight in self._weights.values()) * self.offloads
+        torch.empty(moments + MUON_TEMPORARIES * self._largest_matrix, device=self._device)
+
+    def _step(self, part: torch.optim.Optimizer) -> None:
+        known = set(part.state)
+        try:
+            part.step()
+        except BaseException:
+            # Fused AdamW allocates all that it needs before it writes, so it fails with nothing changed.
+            if isinstance(part, Muon):
+                self._count_step()
+            for weight in part.state.keys() - known:
+                del part.state[weight]
+            raise
+        self._count_step()
+
+    def _count_step(self) -> None:
+        self.steps += not self._changing
+        self._changing = True
+
+    @torch.no_grad()
+    def _step_by_weight(self, part: torch.optim.Optimizer) -> None:
+        (group,) = part.param_groups
+        weights = group["params"]
+        try:
+            for weight in (weight for weight in weights if weight.grad is not None):
+                self._step_one(part, weight)
+        finally:
+            group["params"] = weights
+
+    def _step_one(self, part: torch.optim.Optimizer, weight: Tensor) -> None:
+        part.param_groups[0]["params"] = [weight]
+        kept = part.state.get(weight, {})
+        if kept:
+            part.state[weight] = {key: offloading.to_card(value, self._device) for key, value in kept.items()}
+        self._step(part)
+        state = part.state[weight]
+        for key, value in state.items():
+            if key in kept and value.ndim:
+                offloading.copy_into(kept[key], value)
+            state[key] = kept[key] if key in kept and value.ndim else self._kept(value)

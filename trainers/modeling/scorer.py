@@ -1,6 +1,7 @@
 """Log-probabilities of recorded replies under other contexts or other weights, with no gradient."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from trainers.common.signals import Poll, no_poll
 from trainers.data.records import Step
-from trainers.distributed.sharding import placed_like
+from trainers.distributed.sharding import local_part, placed_like
 from trainers.modeling.packing import Batch, Sample, pack
 from trainers.modeling.policy import Policy, Weights
 
@@ -63,19 +64,28 @@ class Scorer:
             return self.policy.logprobs(batch, self.temperature)[0]
 
         budget = NO_GRAD_BUDGET_SCALE * self.token_budget
-        self._exchange(weights or {})
-        try:
+        with self._exchanged(weights) if weights else nullcontext():
             return score_steps(self.policy, steps, score, budget, self.poll)
-        finally:
-            self._exchange(weights or {})
 
-    def _exchange(self, weights: Weights) -> None:
-        """Swap `weights` with the policy's. It is done in place, as FSDP holds on to each weight's memory."""
+    @contextmanager
+    def _exchanged(self, weights: Weights) -> Iterator[None]:
+        """Swap `weights`, which may be on the host, with the policy's. FSDP needs it done in place."""
         trainable = self.policy.trainable()
-        for name, other in weights.items():
-            spare = trainable[name].clone()
-            trainable[name].copy_(other)
-            other.copy_(spare)
+        pairs = [(local_part(trainable[name]), local_part(other)) for name, other in weights.items()]
+        # All the memory is taken first: a swap that ran out of it halfway would leave the policy mixed.
+        room = torch.empty(max(own.nbytes for own, _ in pairs), dtype=torch.uint8, device=self.policy.device)
+
+        def swap() -> None:
+            for own, other in pairs:
+                spare = room[: own.nbytes].view(own.dtype).view(own.shape).copy_(own)
+                own.copy_(other)
+                other.copy_(spare)
+
+        swap()
+        try:
+            yield
+        finally:
+            swap()
 
 
 @torch.no_grad()

@@ -15,7 +15,7 @@ from trainers.algorithms.teaching import Distillation
 from trainers.config.reward_settings import EXPERT
 from trainers.config.settings import LoraSettings
 from trainers.config.train_config import TrainConfig
-from trainers.learner.optimizer import takes_several_steps
+from trainers.learner.optimizer import MUON_TEMPORARIES, takes_several_steps
 from trainers.modeling.scorer import NO_GRAD_BUDGET_SCALE
 from trainers.planning import passes
 from trainers.planning.passes import Load
@@ -92,7 +92,7 @@ class Budget:
             cache = passes.kv_cache(self.hints, 1, self.context, self.width)
             asking = self._scoring(self.hints, self.context, 1) | {"KV cache": cache}
             phases["hints"] = self._phase(self._fetched("hint model") | asking)
-        judging = self._fetched("judge") | self._scoring(self.judge, 8192, 64) if self.judge else {}
+        judging = self._scoring(self.judge, 8192, 64) if self.judge else {}
         phases["rollouts"] = self._phase(judging, sampling=True)
         if credit := self._credit():
             phases["credit"] = self._phase(credit)
@@ -141,8 +141,9 @@ class Budget:
         """A phase's `own` parts, with all that stays on the card."""
         parts = {"runtime": self._runtime(), "weights": self.weights}
         parts |= {} if self.offloads else self._idle()
+        parts["judge"] = self.width * self.judge.parameters if self.judge else 0
         if self.machine.device == "cpu":
-            parts["rollback copy"] = self._rollback() * ("gradients" in own)
+            parts["rollback copy"] = self._rollback()
         if self.samples_here:
             parts |= self._sampler(sampling or self.config.rollout.overlap)
         for name, size in own.items():
@@ -203,9 +204,8 @@ class Budget:
             others["teacher"] = self.weights if self.ranks > 1 else self.trained
         elif isinstance(algorithm, Ppo):
             others["critic"] = self.weights
-        for name, shape in (("judge", self.judge), ("hint model", self.hints)):
-            if shape:
-                others[name] = self.width * shape.parameters  # the first rank has all of it
+        if self.hints:
+            others["hint model"] = self.width * self.hints.parameters  # the first rank has all of it
         return others
 
     def _frozen(self, shape: Shape) -> float:
@@ -309,7 +309,7 @@ class Budget:
         averaging = 3 * self.trained * (self.processes > 1)
         return {
             "gradients": self.trained,
-            "workspace": max(moments, averaging) + 5 * 4 * max([0, *self.muon]),
+            "workspace": max(moments, averaging) + MUON_TEMPORARIES * 4 * max([0, *self.muon]),
         }
 
     def _gathered(self, shape: Shape, with_gradients: bool = False) -> Parts:
@@ -322,17 +322,15 @@ class Budget:
 
     def _rollback(self) -> float:
         """The copy of the last finished update, which is kept in case memory runs out."""
-        if self.config.save.checkpoint_every == 1:
+        if self.ranks > 1 or 1 in (self.config.save.checkpoint_every, self.config.updates):
             return 0.0
         copies = 2 if "critic" in self.others else takes_several_steps(self.config.learner)
         return copies * (self.trained + self.moments)
 
     def _pinned(self, name: str, size: float) -> float:
         """torch rounds each block of pinned memory up to a power of 2."""
-        shape = {"teacher": self.teacher, "judge": self.judge, "hint model": self.hints}.get(
-            name
-        ) or self.shape
-        if name in ("judge", "hint model"):
+        shape = {"teacher": self.teacher, "hint model": self.hints}.get(name) or self.shape
+        if name == "hint model":
             size /= self.ranks  # only the first rank has it
         return size * sum(1 << (count - 1).bit_length() for count in shape.tensors) / shape.parameters
 

@@ -2,19 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from torch import Tensor
 
 from agentgym.errors import InputError
 from trainers.algorithms.base import Algorithm
 from trainers.common import checksums
-from trainers.common.errors import EXPECTED_ERRORS, Interrupted
+from trainers.common.errors import EXPECTED_ERRORS, Interrupted, OutOfMemory
+from trainers.common.out_of_memory import explaining_memory
 from trainers.config.same_code import warn_of_edits
 from trainers.config.settings import SaveSettings
 from trainers.distributed.ranks import ALONE, Ranks
 from trainers.learner.optimizer import Optimizer
 from trainers.storage import checkpoints
 from trainers.storage.run_folder import RunFolder
+from trainers.training import rollback
+
+_CHEAP_BYTES = 2**28  # a state of this size is copied in every update, whatever the risk
 
 
 @dataclass
@@ -42,6 +48,9 @@ class Checkpointer:
     _saved: int | None = None  # the update of the last checkpoint
     _optimizer_steps: int | None = 0  # as of the last complete update
     _origin: dict[str, Any] = field(default_factory=dict)
+    _rollback: checkpoints.Checkpoint | None = None  # a copy of the last complete update
+    _copies: rollback.HostCopy = field(default_factory=rollback.HostCopy)
+    _lacks_room: bool = False  # for that copy
 
     @property
     def holds_latest_weights(self) -> bool:
@@ -65,14 +74,30 @@ class Checkpointer:
 
     def save(self, ranks: Ranks | None = None) -> None:
         """Write a checkpoint of the last complete update, unless it has one. By default, all ranks join."""
-        totals, keep = self.totals, self.settings.keep_checkpoints
-        if self._saved != totals.updates:
-            states = self.optimizer.state(), self.algorithm.state()
-            checkpoint = checkpoints.Checkpoint(
-                totals.updates, *states, self._origin, totals.tasks_drawn, totals.completions
-            )
-            checkpoints.save(self.folder.checkpoints, checkpoint, keep, ranks or self.ranks, spare=self.best)
-            self._saved = totals.updates
+        if self._saved != self.totals.updates:
+            self._write(self._checkpoint(self.optimizer.state(), self.algorithm.state()), ranks or self.ranks)
+
+    def prepare_rollback(self, several_steps: bool) -> None:
+        """Before the weights change, make sure that running out of memory cannot lose the last update.
+
+        One optimiser step comes after all the passes that need much memory, so a large state is copied
+        only for `several_steps` or a critic. A sharded run has no use for a copy: when one rank runs out,
+        the others are held in a collective, and cannot save theirs.
+        """
+        self._rollback = None
+        if self.ranks.sharded or not self.ranks.leads or self.totals.updates == (self._saved or 0):
+            return
+        learner, learns_later = self.optimizer.state(), self.algorithm.learns_after_update
+        if not (several_steps or learns_later or rollback.size_of(learner) <= _CHEAP_BYTES):
+            return
+        algorithm = self.algorithm.state() if learns_later else {}
+        needed = self._copies.bytes_needed(learner=learner, algorithm=algorithm)
+        if not self._lacks_room and needed > 0 and 2 * needed > rollback.free_host_memory():
+            self._lacks_room = True
+            self.say("Note: the host has no room for a copy of the last update, so every update is saved.")
+        if self._lacks_room:
+            return self.save(ALONE)
+        self._rollback = self._checkpoint(**self._copies.of(learner=learner, algorithm=algorithm))
 
     def find_best(self) -> None:
         if self.settings.keep_best:
@@ -83,7 +108,7 @@ class Checkpointer:
         """An error inside leaves an update half applied, which `saving_on_stop` will then not save."""
         self._optimizer_steps = None
         yield
-        self._optimizer_steps = self.optimizer.steps
+        self._optimizer_steps, self._rollback = self.optimizer.steps, None
 
     @contextmanager
     def saving_on_stop(self) -> Iterator[None]:
@@ -95,8 +120,13 @@ class Checkpointer:
                 # Unless the model is sharded, the leader saves alone, as another rank may have been lost.
                 ranks = self.ranks if self.ranks.sharded else ALONE
                 unchanged = self._optimizer_steps == self.optimizer.steps
+                self.optimizer.zero_grad()
                 try:
-                    if (self.ranks.leads or ranks.sharded) and all_present() and all(ranks.gather(unchanged)):
+                    if isinstance(stop, OutOfMemory) and (copy := self._last_update_from_copy()):
+                        self._write(copy, ALONE)
+                    elif (
+                        (self.ranks.leads or ranks.sharded) and all_present() and all(ranks.gather(unchanged))
+                    ):
                         self.save(ranks)
                 except EXPECTED_ERRORS:
                     if isinstance(stop, Interrupted):  # that would tell the caller that all is saved
@@ -104,6 +134,24 @@ class Checkpointer:
                 finally:
                     self.say(f"Stopped with {self._saved or 0} updates saved. Add --resume to go on.")
                 raise
+
+    def _checkpoint(self, learner: dict[str, Tensor], algorithm: dict[str, Any]) -> checkpoints.Checkpoint:
+        totals = self.totals
+        counts = totals.tasks_drawn, totals.completions
+        return checkpoints.Checkpoint(totals.updates, learner, algorithm, self._origin, *counts)
+
+    def _write(self, checkpoint: checkpoints.Checkpoint, ranks: Ranks) -> None:
+        keep = self.settings.keep_checkpoints
+        with explaining_memory("saving"):
+            checkpoints.save(self.folder.checkpoints, checkpoint, keep, ranks, spare=self.best)
+        self._saved = checkpoint.update
+
+    def _last_update_from_copy(self) -> checkpoints.Checkpoint | None:
+        if not self._rollback or self.algorithm.learns_after_update:
+            return self._rollback
+        # The algorithm's state was not copied, and it holds only until `after_update` begins.
+        completing = self._optimizer_steps is None
+        return None if completing else replace(self._rollback, algorithm=self.algorithm.state())
 
     def _load(self, checkpoint: checkpoints.Checkpoint, updates: int) -> None:
         for name in ("model", "data"):

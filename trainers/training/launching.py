@@ -10,6 +10,7 @@ import torch
 from agentgym.common.objects import in_memory
 from agentgym.errors import InputError, unknown
 from trainers.common.console import Display
+from trainers.common.out_of_memory import explaining_memory
 from trainers.common.signals import Poll, deferred_signals
 from trainers.config.model_objects import model_object
 from trainers.config.naming import named_anew
@@ -21,6 +22,7 @@ from trainers.config.stages import NO_STAGES, StagedConfig
 from trainers.config.train_config import TrainConfig
 from trainers.distributed.local_ranks import run_on_processes
 from trainers.distributed.ranks import Ranks, joined_ranks
+from trainers.planning.planner import check_memory
 from trainers.storage.run_folder import RunFolder, check_free
 from trainers.training.loop import run_loop
 from trainers.training.outcome import TrainResult
@@ -55,6 +57,7 @@ def train(
 
     Raises:
         Interrupted: Ctrl-C or SIGTERM stopped the run. It can be resumed.
+        OutOfMemory: The message names the setting to lower, and the run can be resumed with it.
         TrainingStopped: The run went wrong, as when too many rollouts end in errors.
     """
     check_resume(resume)
@@ -80,12 +83,14 @@ def train(
             def start_polling() -> Poll:  # until then there is nothing to save, so a signal acts at once
                 return poll or stack.enter_context(deferred_signals())
 
-            if isinstance(config, StagedConfig):
-                return StagedRun(config, folder, ranks, display).train(until_stage, start_polling)
-            ranks.by_leader(lambda: check_same_run(config, folder.config))
-            run = TrainingRun(config, folder, ranks, display, stack)
-            run.begin()
-            return run_loop(run, start_polling())
+            ranks.by_leader(lambda: check_memory(config, ranks.size if ranks.sharded else 1, display.say))
+            with explaining_memory("loading", first.sampler == "vllm"):  # the loop names its own phases
+                if isinstance(config, StagedConfig):
+                    return StagedRun(config, folder, ranks, display).train(until_stage, start_polling)
+                ranks.by_leader(lambda: check_same_run(config, folder.config))
+                run = TrainingRun(config, folder, ranks, display, stack)
+                run.begin()
+                return run_loop(run, start_polling())
 
     if first.local_processes > 1:
         return run_on_processes(first.local_processes, first.env, train_rank)

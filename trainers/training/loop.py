@@ -8,7 +8,7 @@ from trainers.common.signals import Poll, no_poll
 from trainers.data.records import Task
 from trainers.data.trajectory_files import write_groups
 from trainers.distributed.ranks import poll_together
-from trainers.learner.optimizer import learning_rate
+from trainers.learner.optimizer import learning_rate, takes_several_steps
 from trainers.rewards.mixer import part_metrics
 from trainers.rollout.mix import MIX
 from trainers.rollout.tasks import training_tasks
@@ -37,7 +37,8 @@ def run_loop(run: TrainingRun, poll: Poll) -> TrainResult:
                 checkpointer.save()
             evaluate_if_due(run, inner_poll)
             send_to_wandb()
-    return finish(run)
+    with run.phase("saving"):
+        return finish(run)
 
 
 def run_update(run: TrainingRun, update: int, poll: Poll) -> None:
@@ -48,16 +49,17 @@ def run_update(run: TrainingRun, update: int, poll: Poll) -> None:
     version, drawn = update - 1, totals.tasks_drawn  # the weights' version counts the updates that they had
 
     # 1. Choose tasks, roll them out and reward them, for as long as the algorithm asks for more.
-    groups = run.overlap.take(on_round)  # empty, unless the previous update started them
-    if groups:
-        run.rewards.apply(groups, context.metrics, poll)
-        drawn += config.rollout.tasks
-    while count := algorithm.more_tasks(groups) if groups else config.rollout.tasks:
-        tasks = choose_tasks(run, drawn, count)
-        new_groups = algorithm.written_rollouts(tasks) or run.rollouts.collect(tasks, version, on_round)
-        run.rewards.apply(new_groups, context.metrics, poll)
-        groups += new_groups
-        drawn += count
+    with run.phase("rollouts"):
+        groups = run.overlap.take(on_round)  # empty, unless the previous update started them
+        if groups:
+            run.rewards.apply(groups, context.metrics, poll)
+            drawn += config.rollout.tasks
+        while count := algorithm.more_tasks(groups) if groups else config.rollout.tasks:
+            tasks = choose_tasks(run, drawn, count)
+            new_groups = algorithm.written_rollouts(tasks) or run.rollouts.collect(tasks, version, on_round)
+            run.rewards.apply(new_groups, context.metrics, poll)
+            groups += new_groups
+            drawn += count
     metrics = rollout_metrics(groups, config.rollout.max_error_rate) | part_metrics(groups)
     if config.env == MIX:
         metrics |= member_metrics(groups)
@@ -66,20 +68,25 @@ def run_update(run: TrainingRun, update: int, poll: Poll) -> None:
     # 2. The sampler starts on the next update's tasks, or else frees its memory for the learner.
     if config.rollout.overlap:
         metrics["staleness"] = staleness(groups, version)
-    if config.rollout.overlap and update < config.updates:
-        run.overlap.start(lambda: choose_tasks(run, drawn, config.rollout.tasks), version)
-    else:
-        run.rollouts.rest()
+    with run.phase("rollouts"):
+        if config.rollout.overlap and update < config.updates:
+            run.overlap.start(lambda: choose_tasks(run, drawn, config.rollout.tasks), version)
+        else:
+            run.rollouts.rest()
     metrics["rollout_seconds"] = time.monotonic() - started
     metrics["lr"] = learning_rate(config.learner, update, config.updates)
 
     # 3. Assign credit: the algorithm gives each step its advantage and its weight in the loss.
     credit_started = time.monotonic()
-    samples = assign_credit(algorithm, context, groups)
+    with run.phase("credit"):
+        samples = assign_credit(algorithm, context, groups)
+        run.offloader.clear()
     metrics["credit_seconds"] = time.monotonic() - credit_started
 
     # 4. Learn.
-    loss_metrics = run.learner.update(samples, metrics["lr"], f"{config.seed}/{update}", poll)
+    with run.phase("update"):
+        run.checkpointer.prepare_rollback(takes_several_steps(config.learner))
+        loss_metrics = run.learner.update(samples, metrics["lr"], f"{config.seed}/{update}", poll)
     if taken := loss_metrics.keys() & metrics.keys():
         raise InputError(f"The loss's metric {min(taken)!r} would replace the run's own. Rename it.")
     context.scorer.poll = no_poll  # the weights have changed, so the update must finish
@@ -91,8 +98,9 @@ def run_update(run: TrainingRun, update: int, poll: Poll) -> None:
         metrics["seconds"] = time.monotonic() - started
         run.folder.log(update, metrics)
 
-    with run.checkpointer.completing_update():
+    with run.phase("update"), run.checkpointer.completing_update():
         algorithm.after_update(groups)
+        run.offloader.clear()
         totals.updates, totals.tasks_drawn = update, drawn
         totals.completions += completions_in(groups)
         metrics |= {**loss_metrics, **context.metrics, "completions": totals.completions}
@@ -105,6 +113,7 @@ def run_update(run: TrainingRun, update: int, poll: Poll) -> None:
 def choose_tasks(run: TrainingRun, drawn: int, count: int) -> list[Task]:
     """The algorithm's choice, given the `count` training tasks that follow the first `drawn`."""
     tasks = run.algorithm.choose_tasks(training_tasks(run.env, run.config.seed, drawn, count))
+    run.offloader.clear()  # a model may have written hints
     if not tasks:
         raise InputError(f"{run.algorithm.name} chose no tasks for update {run.context.update}.")
     return tasks

@@ -18,7 +18,10 @@ def evaluate_if_due(run: TrainingRun, poll: Poll) -> None:
     on_round = run.progress_bar("evaluating", poll)
     run.overlap.wait(on_round)  # it uses the same sampler
     play = partial(run.rollouts.collect, version=update, on_round=on_round, evaluating=True)
-    result = score(run.collectors.eval_config, collector.env, play)
+    with run.phase("evaluation"):
+        result = score(run.collectors.eval_config, collector.env, play)
+        if run.offloader.enabled and not config.rollout.overlap:
+            run.rollouts.rest()  # a model that writes hints may be the next to need the card
     result["completions"] = run.totals.completions
     if config.save.keep_best:  # first, as an evaluation that is stored is not made again
         run.checkpointer.save()

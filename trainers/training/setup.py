@@ -1,6 +1,6 @@
 """Setting up a run: each part is built here, from its own settings."""
 
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import asdict, replace
 from functools import partial
 
@@ -10,6 +10,7 @@ from agentgym.errors import InputError
 from trainers.algorithms.base import Algorithm, create_algorithm
 from trainers.algorithms.run import Run
 from trainers.common.console import Display
+from trainers.common.out_of_memory import explaining_memory
 from trainers.common.signals import Poll
 from trainers.config.model_objects import write_once
 from trainers.config.resolving import to_toml
@@ -17,7 +18,7 @@ from trainers.config.same_code import source_hashes
 from trainers.config.train_config import TrainConfig
 from trainers.distributed.ranks import Ranks
 from trainers.learner.learner import Learner
-from trainers.modeling import models, vocabulary
+from trainers.modeling import models, offloading, vocabulary
 from trainers.modeling.scorer import Scorer
 from trainers.rewards.mixer import RewardMixer, check_environment
 from trainers.rollout.collector import OnRound
@@ -54,14 +55,22 @@ class TrainingRun:
         self.policy = load(config.lora, config.seed)
         self.rollouts = open_rollouts(config, self.collectors, self.source, self.policy, say, stack)
         exact = self.rollouts.exact
-        reference = load() if config.learner.kl and not config.lora.rank else None
+        offloads = config.hardware.offload and offloading.is_card(self.policy.device)
+        movable = not (self.rollouts.shares_weights or ranks.sharded)
+        self.offloader = offloader = offloading.Offloader(offloads, self.policy if movable else None)
+        if offloads:
+            self.rollouts.rest()  # vLLM starts awake
+        reference = offloader.add(load()) if config.learner.kl and not config.lora.rank else None
+        offloader.clear()
         loss = algorithm.token_losses if type(algorithm).token_losses is not Algorithm.token_losses else None
         self.learner = Learner(self.policy, config.learner, temperature, reference, exact, loss)
+        self.learner.optimizer.offloads = offloads
 
         encoder = self.policy.encoder(config.chat.reasoning)
         scorer = Scorer(self.policy, temperature, config.learner.micro_batch_tokens, exact)
-        self.context = Run(config, self.env, encoder, scorer, say, source=self.source)  # the algorithm's view
+        self.context = Run(config, self.env, encoder, scorer, say, source=self.source, offloader=offloader)
         algorithm.start(self.context)
+        offloader.clear()
         self.learner.teacher = self.context.teacher
         self.overlap = stack.enter_context(closing(Overlap(self.rollouts, self.context)))
         self.rewards = RewardMixer(config.active_rewards, config.hardware, self.env, encoder, ranks, say)
@@ -85,12 +94,19 @@ class TrainingRun:
             "sources": source_hashes(asdict(config)),
         }
         self.checkpointer.restore(origin, config.updates, config.rollout.tasks)
+        self.offloader.clear()
         self.ranks.by_leader(self._rewind_folder)
         self.checkpointer.find_best()
         if weights := config.reward_weights:
             say(f"Reward: {' + '.join(f'{weight:g} {part}' for part, weight in weights.items())}")
         if self.policy.device.type == "cpu" and self.policy.model.num_parameters() > models.LARGE_FOR_A_CPU:
             say("Note: on a CPU a model of this size is slow. --config laptop keeps updates small.")
+
+    def phase(self, name: str) -> AbstractContextManager[None]:
+        """Inside this, running out of memory gives an error that says what to change for that phase."""
+        config = self.config
+        shares_card = config.sampler == "vllm" and not (config.vllm.url or config.cluster.rollout_workers)
+        return explaining_memory(name, shares_card)
 
     def progress_bar(self, activity: str, poll: Poll) -> OnRound:
         """A collector's callback, which shows how many episodes have ended and lets a signal stop them."""
