@@ -110,8 +110,9 @@ class VllmSettings(Section):
     """The share of the GPU's memory that a local engine takes while it samples."""
     sleep: bool = True
     """A local engine frees its memory while the learner runs."""
-    transfer: Literal["files", "ipc", "nccl"] = "files"
-    """How full weights reach vLLM. ipc is for an engine on the learner's GPU, and nccl for a server."""
+    transfer: Literal["auto", "files", "ipc", "nccl"] = "files"
+    """How weights reach vLLM. auto streams them to a local engine, and gives a server files.
+    ipc is for an engine on the learner's GPU, and nccl for a server."""
     staging: str = ""
     """The folder for transferred weights, which a server must see too. By default, the temporary one."""
 

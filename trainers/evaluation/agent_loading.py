@@ -66,10 +66,10 @@ def _local_model(model: str, config: EvalConfig, stack: ExitStack) -> LoadedAgen
         stack.enter_context(closing(sampler))
         if base or config.vllm.url:  # a server has whatever weights it was last sent
             on_the_host = replace(config.hardware, device="cpu")
-            sampler.sync(0, models.load_policy(model, on_the_host, config.lora).whole_weights())
+            sampler.sync(0, models.load_policy(model, on_the_host, config.lora).stream_weights())
     else:
         policy = models.load_policy(model, config.hardware, vision=config.vision)
-        sampler = TorchSampler(policy, config.hardware.cuda_graphs)
+        sampler = TorchSampler(policy, config.hardware.cuda_graphs, slots=config.hardware.sampler_slots)
         encoder = policy.encoder(config.chat.reasoning)
     device = models.choose_device(config.hardware.device)
     identity = {

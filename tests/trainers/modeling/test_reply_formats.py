@@ -1,6 +1,7 @@
 """The sampler, the parser, the grader and SFT agree on a reply's parts, under each shape of chat template."""
 
 import json
+from concurrent.futures import Future
 from types import SimpleNamespace
 
 import pytest
@@ -233,17 +234,18 @@ def test_vllm_is_asked_again_when_it_stops_inside_the_reasoning():
     encoder, wanted = Encoder(words), spelt("harmony", "</action>?", "<action>go</action>")
     script = words.encode(wanted, add_special_tokens=False)
 
-    def complete(prompts, adapter):
+    def start(prompt, adapter):
         """A stand-in for the engine, which stops at the first stop string or token in its output."""
-        ((ids, parameters, _),) = prompts
-        drawn = []
+        ids, parameters, _ = prompt
+        drawn, future = [], Future()
         for token in script[len(ids) - 1 :]:
             drawn.append(token)
             if token in parameters["stop_token_ids"] or parameters["stop"][0] in words.decode(drawn):
                 break
-        return [Generation(ids, drawn, [-1.0] * len(drawn))]
+        future.set_result(Generation(ids, drawn, [-1.0] * len(drawn)))
+        return future
 
-    engine = SimpleNamespace(max_context=999, complete=complete)
+    engine = SimpleNamespace(max_context=999, start=start, wait=lambda: None)
     model = SimpleNamespace(tokenizer=words, vision=None, collapsed=list)
     stops = {"stop_ids": encoder.stop_ids, "stop_strings": ("</action>",), "reply_format": encoder.format}
     (reply,) = VllmSampler(engine, model, VllmSettings(), LoraSettings()).generate(

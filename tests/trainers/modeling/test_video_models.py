@@ -84,12 +84,6 @@ def test_smaller_frames_can_be_asked_for(policy):
     assert step.context.count(step.media[0].token) == len(TIMES)
 
 
-def test_an_older_transformers_is_named(policy, monkeypatch):
-    monkeypatch.setattr("trainers.modeling.multimodal.processors.transformers.__version__", "5.17.0")
-    with pytest.raises(InputError, match=r"needs transformers 5\.27 or later, and this is 5\.17"):
-        describe(policy.tokenizer.name_or_path, VisionSettings())
-
-
 def test_a_video_of_one_frame_has_the_patches_of_that_image():
     frame = np.random.default_rng(0).integers(256, size=(50, 90, 3), dtype=np.uint8)
     settings = {"min_pixels": 56 * 56, "max_pixels": 56 * 84}

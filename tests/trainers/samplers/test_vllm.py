@@ -1,12 +1,13 @@
-"""Real vLLM, in this process and as a server. The few stand-ins are for what needs a CUDA card."""
+"""Real vLLM, in this process and as a server."""
 
 import json
 import os
 import subprocess
 import sys
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
-from types import SimpleNamespace
-from unittest.mock import Mock, create_autospec
+from dataclasses import replace
+from unittest.mock import Mock
 
 import httpx
 import numpy as np
@@ -21,13 +22,17 @@ from vision_kit import FAMILIES, LAMPS, save_tiny_vlm
 
 from agentgym.errors import EnvError, InputError
 from trainers import TrainingStopped, evaluate, read_groups, resolve, resolve_eval, train
+from trainers.common.errors import Interrupted
 from trainers.config.settings import HardwareSettings, LoraSettings
 from trainers.data.records import Step
+from trainers.learner.learner import Learner
 from trainers.modeling.models import describe, load_policy
+from trainers.modeling.weight_stream import WeightStream
 from trainers.samplers.base import Request
+from trainers.samplers.vllm_backend import opening, staging
+from trainers.samplers.vllm_backend.local import LocalEngine
 from trainers.samplers.vllm_backend.model import VllmModel
 from trainers.samplers.vllm_backend.sampler import Generation, VllmSampler
-from trainers.samplers.vllm_backend.server import ServerEngine
 
 pytestmark = pytest.mark.vllm
 vllm = pytest.importorskip("vllm")
@@ -35,6 +40,12 @@ vllm = pytest.importorskip("vllm")
 GAP = 1e-3
 LOTTERY = "coin_envs:Lottery"
 ON_LOOPBACK = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "VLLM_CPU_KVCACHE_SPACE": "1"}
+# Compiling vLLM's few small functions for a CPU, and waiting on threads, take longer than the tiny models do.
+QUICK = (
+    {}
+    if torch.cuda.is_available()
+    else {"TORCHDYNAMO_DISABLE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
+)
 SYNC = VllmSampler.sync
 DIMMED = {"image_std": [0.5, 1.0, 2.0]}  # an option that changes the pixels, and leaves the ids alike
 
@@ -43,10 +54,17 @@ on_request = pytest.mark.skipif(
 )
 
 
-@pytest.fixture(autouse=True)
-def on_loopback(monkeypatch):
-    for name, value in {**ON_LOOPBACK, "GLOO_SOCKET_IFNAME": "lo", "RES_OPTIONS": "attempts:0"}.items():
-        monkeypatch.setenv(name, value)
+@pytest.fixture(scope="module", autouse=True)
+def on_loopback():
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {
+            **ON_LOOPBACK,
+            **QUICK,
+            "GLOO_SOCKET_IFNAME": "lo",
+            "RES_OPTIONS": "attempts:0",
+        }.items():
+            patch.setenv(name, value)
+        yield
 
 
 def tiny_qwen(folder, tied):
@@ -83,6 +101,37 @@ def vlm(tmp_path_factory):
 def server(qwen, tmp_path_factory):
     with serving(qwen, tmp_path_factory.mktemp("vllm") / "log", "--enable-lora") as url:
         yield url
+
+
+@pytest.fixture(scope="module")
+def engine(vlm):
+    """One engine for all the tests with full weights, as a start takes longer than they do."""
+    config = on_pixels(vlm, 0)
+    settings, hardware = replace(config.vllm, transfer="auto"), replace(config.hardware, slots=3)
+    with closing(LocalEngine(described(vlm, config), settings, hardware, 1024, 0, False)) as engine:
+        yield engine
+
+
+@pytest.fixture
+def lent_engine(engine, monkeypatch):
+    monkeypatch.setattr(opening, "LocalEngine", lambda *_: engine)
+    monkeypatch.setattr(engine, "close", lambda: None)
+    return engine
+
+
+@pytest.fixture(params=["engine", "server"])
+def synced(request):
+    """A sampler, and the policy whose weights it has."""
+    if request.param == "engine":
+        request.getfixturevalue("lent_engine")
+        config = on_pixels(request.getfixturevalue("vlm"), 0)
+    else:
+        config = large_updates(request.getfixturevalue("qwen"), 0, request.getfixturevalue("server"))
+    settings = replace(config.vllm, transfer="auto"), config.hardware, config.lora, config.vision
+    policy = load_policy(config.model, config.hardware, vision=config.vision)
+    with closing(opening.open_vllm(config.model, *settings, 1024, False)[0]) as sampler:
+        sampler.sync(0, policy.stream_weights())
+        yield sampler, policy
 
 
 @contextmanager
@@ -151,47 +200,127 @@ def assert_in_step(folder):
     print("gaps", [row["logprob_gap"] for row in rows], "kl", rows[-1]["kl"])
 
 
-@pytest.mark.parametrize("rank", [4, 0], ids=["lora", "full"])
-def test_an_engine_in_this_process_keeps_up_and_is_ended(rank, tmp_path):
+def test_an_engine_in_this_process_resumes_a_lora_run_keeps_up_and_is_ended(tmp_path):
+    """The torch sampler plays the first update, which spares a start. nano needs the transformers backend."""
     before = set(psutil.Process().children(recursive=True))
-    model = "nano" if rank else tiny_qwen(tmp_path / "tied", tied=True)  # each needs a way round vLLM
-    train(large_updates(model, rank), tmp_path / "run", quiet=True)
-    assert_in_step(tmp_path / "run")
+    config = large_updates("nano", 4)
+    stop_in_update(2, replace(config, sampler="torch"), tmp_path)
+    train(config, tmp_path, resume=True, quiet=True)
+    assert_in_step(tmp_path)
+    assert metrics_of(tmp_path)[1]["kl"] > 3 * GAP, "the stored adapter was too small to be missed"
     started = set(psutil.Process().children(recursive=True)) - before
     assert [
         child for child in started if is_alive(child) and "resource_tracker" not in str(child.cmdline())
     ] == []
 
 
-def test_a_server_draws_from_the_models_distribution_and_stops_where_we_do(qwen, server):
-    config = large_updates(qwen, 0, server)
-    policy = load_policy(qwen, config.hardware)
-    encoder = policy.encoder()
+@on_request
+def test_an_engine_keeps_up_with_a_text_model_whose_output_layer_is_tied(tmp_path):
+    train(large_updates(tiny_qwen(tmp_path / "tied", tied=True), 0), tmp_path / "run", quiet=True)
+    assert_in_step(tmp_path / "run")
+
+
+def stop_in_update(number, config, folder):
+    def update(self, samples, lr, seed, *rest, real=Learner.update, **options):
+        if seed == f"0/{number}":
+            raise Interrupted(2)
+        return real(self, samples, lr, seed, *rest, **options)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr(Learner, "update", update)
+        train(config, folder, quiet=True)
+    assert len(metrics_of(folder)) == number - 1
+
+
+def context_of(policy):
+    return policy.encoder().prompt([{"role": "user", "content": "Your task is to: put a mug in desk."}]).ids
+
+
+@torch.no_grad()
+def logprobs_of(policy, request, reply):
+    """From one plain pass, without the image's placeholders where the model has them."""
+    if request.choices or not policy.vision:
+        step = Step("", request.context, reply.ids, allowed=reply.allowed)
+        return naive_logprobs(policy.model, step, request.temperature).tolist()
+    logits = policy.model(input_ids=torch.tensor([request.context + reply.ids])).logits[0]
+    logits = logits[len(request.context) - 1 : -1].index_fill(1, policy.banned, -torch.inf)
+    return (logits / request.temperature).log_softmax(-1)[range(len(reply.ids)), list(reply.ids)].tolist()
+
+
+def test_replies_are_drawn_from_the_model_whatever_their_batch_and_stop_where_we_do(synced):
+    sampler, policy = synced
+    encoder, context = policy.encoder(), context_of(policy)
     script = encoder.reply("<think>say </action></think><action>look</action> and more")
-    context = encoder.prompt([{"role": "user", "content": "Your task is to: put a mug in desk."}]).ids
     choices = tuple(map(encoder.reply, ("go to desk 1", "go to desk 2", "go to shelf 1", "look")))
     requests = [Request(seed, context, seed, 12, 1.7, stop_ids=encoder.stop_ids) for seed in range(4)]
     requests += [
-        Request(n, context, n, 12, 2.0, stop_ids=encoder.stop_ids, choices=choices) for n in range(4)
+        Request(n, context, n, 12, 2.0, stop_ids=encoder.stop_ids, choices=choices) for n in range(4, 8)
     ]
-    model = described(qwen, config)
-    engine = ServerEngine(config.vllm, config.hardware, model.vision)
-    with closing(VllmSampler(engine, model, config.vllm, config.lora)) as sampler:
-        completions = sampler.generate(requests)
-        assert [reply.ids for reply in sampler.generate(requests[:1])] == [completions[0].ids]
-        (quoting,) = sampler.generate(
-            [Request(0, context, 0, 99, stop_strings=("</action>",), choices=(script,))]
-        )
-        word = encoder.decode(completions[0].ids[:1])
-        (cut,) = sampler.generate([Request(0, context, 0, 12, 1.7, stop_strings=(word,))])
+    completions = sampler.generate(requests)
     for request, found in zip(requests, completions, strict=True):
-        step = Step("", context, found.ids, allowed=found.allowed)
-        assert naive_logprobs(policy.model, step, request.temperature).tolist() == pytest.approx(
-            found.logprobs, abs=GAP
-        )
+        assert logprobs_of(policy, request, found) == pytest.approx(found.logprobs, abs=GAP)
         assert not request.choices or found.ids in choices
+        assert sampler.generate([request])[0].ids == found.ids
+    assert len({found.ids for found in completions[:4]}) == 4
+    (quoting,) = sampler.generate(
+        [Request(0, context, 0, 99, stop_strings=("</action>",), choices=(script,))]
+    )
     assert encoder.decode(quoting.ids) == "<think>say </action></think><action>look</action>"
+    word = encoder.decode(completions[0].ids[:1])
+    (cut,) = sampler.generate([Request(0, context, 0, 12, 1.7, stop_strings=(word,))])
     assert (cut.ids, cut.stop_reason) == (completions[0].ids[:1], "stop_string")
+
+
+def test_short_replies_come_and_go_beside_a_long_one_which_a_release_ends(synced):
+    sampler, policy = synced
+    context = context_of(policy)
+    endless = Request(0, context, 0, 900, stop_ids=frozenset())
+    long = sampler.submit(endless)
+    for session in (1, 2, 3):
+        assert len(sampler.generate([Request(session, context, session, 2)])[0].ids) <= 2
+    assert not long.done()
+    sampler.release(0)
+    assert long.cancelled()
+    sampler.advance()  # with nothing to do
+    if url := sampler.settings.url:
+        wait_until(lambda: served_count(url, "num_requests_running") == 0, 60, "the abort")
+        assert served_count(url, "request_success_total", 'finished_reason="length"') > 0
+        assert served_count(url, "request_generation_tokens_bucket", 'le="500.0"') == served_count(
+            url, "request_generation_tokens_count"
+        )
+    sampler.sync(1, policy.stream_weights())  # an engine cannot empty its cache while a request runs
+
+
+def served_count(url, metric, label=""):
+    lines = httpx.get(f"{url}/metrics").text.splitlines()
+    (line,) = (line for line in lines if line.startswith(f"vllm:{metric}{{") and label in line)
+    return float(line.split()[-1])
+
+
+def test_a_request_that_vllm_refuses_is_an_error_here_and_the_next_is_served(synced):
+    sampler, _ = synced
+    with pytest.raises(TrainingStopped, match="1024"):
+        sampler.generate([Request(0, (5,) * 2000, 0, 2)])
+    assert sampler.generate([Request(0, (5, 6), 0, 2)])[0].ids
+
+
+@pytest.mark.parametrize("transfer", ["auto", "files"])
+def test_every_weight_arrives_and_only_files_touch_the_disk(transfer, synced, tmp_path, monkeypatch):
+    sampler, policy = synced
+    monkeypatch.setattr(staging, "_SHARD_BYTES", 2**16)
+    sampler.settings = replace(sampler.settings, transfer=transfer, staging=str(tmp_path))
+    request = Request(0, context_of(policy), 0, 8)
+    (before,) = sampler.generate([request])
+    stored = {name: weight.clone() for name, weight in policy.stream_weights().items()}
+    torch.manual_seed(0)
+    policy.load_weights({name: weight + 0.05 * torch.randn_like(weight) for name, weight in stored.items()})
+    sampler.sync(1, policy.stream_weights())
+    (after,) = sampler.generate([request])
+    assert logprobs_of(policy, request, after) == pytest.approx(after.logprobs, abs=GAP)
+    assert logprobs_of(policy, request, before) != pytest.approx(before.logprobs, abs=10 * GAP)
+    shards = len(list(tmp_path.rglob("*.safetensors")))
+    assert shards > 2 if transfer == "files" or sampler.settings.url else shards == 0
+    sampler.sync(0, stored)  # other tests need the server's own weights
 
 
 def greedy(model, env=LOTTERY, **settings):
@@ -249,6 +378,16 @@ def test_images_through_the_chat_route_give_the_local_models_replies(tmp_path):
     assert len({reply for episode in served["episodes"] for reply in episode["replies"]}) > 1
 
 
+def test_a_lora_run_on_a_server_resumes_to_the_same_replies(qwen, server, tmp_path):
+    config = large_updates(qwen, 4, server)
+    stop_in_update(3, config, tmp_path / "stopped")
+    train(config, tmp_path / "stopped", resume=True, quiet=True)
+    assert_in_step(tmp_path / "stopped")
+    train(config, tmp_path / "whole", quiet=True)
+    runs = [read_groups(tmp_path / name / "trajectories/000004.jsonl.gz") for name in ("stopped", "whole")]
+    assert [step.ids for step in steps_of(runs[0])] == [step.ids for step in steps_of(runs[1])]
+
+
 # LoRA comes first: it needs the server's weights to be the base that it started with.
 @pytest.mark.parametrize("rank", [4, 0], ids=["lora", "full"])
 def test_a_server_keeps_up_and_would_not_without_the_sync(rank, qwen, server, tmp_path, monkeypatch):
@@ -262,8 +401,9 @@ def test_a_server_keeps_up_and_would_not_without_the_sync(rank, qwen, server, tm
     assert len(metrics_of(tmp_path / "stale")) == 1
 
 
-def test_an_engine_sees_the_learners_images_through_its_new_tower(vlm, tmp_path):
-    train(on_pixels(vlm, 0), tmp_path, quiet=True)
+def test_an_engine_sees_the_learners_images_through_its_new_tower(vlm, lent_engine, tmp_path):
+    config = on_pixels(vlm, 0)
+    train(replace(config, vllm=replace(config.vllm, transfer="auto")), tmp_path, quiet=True)
     assert_in_step(tmp_path)
     steps = steps_of(read_groups(tmp_path / "trajectories/000004.jsonl.gz"))
     assert {len(step.media) for step in steps} == {2, 4, 6}
@@ -314,18 +454,18 @@ def test_vllm_gets_unexpanded_images_and_a_checkpoints_names(family, tmp_path):
     folder = tiny_vlm(family, tmp_path)
     config = on_pixels(folder, 0)
     model, policy = described(folder, config), load_policy(folder, config.hardware, config.lora)
-    assert (
-        model.as_checkpoint(policy.whole_weights()).keys() == load_file(tmp_path / "model.safetensors").keys()
-    )
+    stored = load_file(tmp_path / "model.safetensors")
+    torch.testing.assert_close(dict(model.as_checkpoint(policy.stream_weights(), {}).items()), stored)
 
     vision = model.vision
     media = tuple(vision.hold(np.zeros((height, 32, 3), np.uint8)) for height in (32, 64))
     short = [5, vision.marker, vision.marker, 6]
-    engine = Mock(**{"complete.return_value": [Generation(short, [7], [0.0])]})  # it fails to expand them
+    engine = Mock(**{"start.return_value": Future()})
+    engine.start.return_value.set_result(Generation(short, [7], [0.0]))  # it fails to expand them
     request = Request(0, vision.expand(tuple(short), media), 0, 1, media=media)
     with pytest.raises(TrainingStopped, match="not the learner's"):
         VllmSampler(engine, model, config.vllm, config.lora).generate([request])
-    ((prompt,), _) = engine.complete.call_args.args
+    prompt, _ = engine.start.call_args.args
     assert (prompt.ids, prompt.media) == (short, media)
 
 
@@ -335,23 +475,11 @@ def test_a_server_that_is_not_there_is_named(qwen, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_the_card_transfers_fit_vllms_interfaces(monkeypatch):
-    """Without a card, only the shapes of the calls can be checked."""
-    from vllm.distributed.weight_transfer import VLLMWeightSyncClient
-
-    from trainers.samplers.vllm_backend.transfer import EngineClient, GpuTransfer, Source
-
-    if not torch.cuda.is_available():
-        monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
-        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="none"))
-    llm = create_autospec(vllm.LLM, instance=True)
-    assert isinstance(EngineClient(llm), VLLMWeightSyncClient)
-    GpuTransfer.to_engine(llm, torch.device("cpu"), torch.bfloat16)
-    llm.init_weight_transfer_engine.assert_called_once_with({"init_info": {"packed": True}})
-    source = Source(torch.device("cpu"), torch.bfloat16)
-    source.weights = {"w": torch.ones(2, 3)}
-    described = [(entry.name, entry.dtype, entry.shape) for entry in source.metadata()]
-    assert described == [(name, weight.dtype, tuple(weight.shape)) for name, weight in source]
+def test_a_weight_that_the_engine_refuses_is_named(lent_engine):
+    """This comes last, as it leaves the engine half loaded."""
+    weights = {"no.such.weight": torch.ones(2), "more": torch.ones(2**22)}
+    with pytest.raises(TrainingStopped, match=r"failed to load the new weights.*'no"):
+        lent_engine.send_weights(WeightStream.of(weights))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")

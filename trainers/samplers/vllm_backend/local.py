@@ -2,8 +2,13 @@
 
 import gc
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,10 +20,13 @@ from trainers.common.errors import TrainingStopped
 from trainers.config.settings import HardwareSettings, VllmSettings
 from trainers.data.media import open_image
 from trainers.modeling import models
-from trainers.modeling.policy import Weights, context_limit
+from trainers.modeling.policy import context_limit
+from trainers.modeling.weight_stream import WeightStream
 from trainers.samplers.vllm_backend.model import VllmModel
-from trainers.samplers.vllm_backend.sampler import Adapter, Generation, Prompt
+from trainers.samplers.vllm_backend.sampler import WAIT_SECONDS, Adapter, Generation, Prompt
+from trainers.samplers.vllm_backend.weight_pipe import WORKER_EXTENSION, pipe_weights
 
+_OWN_CARD_SHARE = 0.85  # the rest is for weights on their way in
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
@@ -32,17 +40,22 @@ class LocalEngine:
         max_context: int,
         lora_rank: int,
         frozen_tower: bool,
+        own_card: bool = False,
     ) -> None:
         self._vllm = require("vllm", "vllm")
         self._device = models.choose_device(hardware.device)
         self._dtype = models.choose_dtype(hardware.dtype, self._device)
         self.max_context = min(max_context, context_limit(model.architecture) or max_context)
-        if settings.transfer != "files" and self._device.type != "cuda":
+        if settings.transfer in ("ipc", "nccl") and self._device.type != "cuda":
             raise InputError(f"vllm.transfer = {settings.transfer} needs a CUDA card. Use files.")
+        if own_card and self._device.type == "cuda":
+            share = max(settings.memory_share, _OWN_CARD_SHARE)
+            settings = replace(settings, memory_share=share, sleep=False)
+        self._ipc = settings.transfer == "ipc"
         options: dict[str, Any] = {
             "dtype": str(self._dtype).removeprefix("torch."),
             "max_model_len": self.max_context,
-            "max_num_seqs": hardware.live_episodes,
+            "max_num_seqs": hardware.sampler_slots,
             "gpu_memory_utilization": settings.memory_share,
             "enable_prefix_caching": True,
             "enable_sleep_mode": settings.sleep and self._device.type == "cuda",
@@ -60,9 +73,11 @@ class LocalEngine:
         if lora_rank:
             fitting = min((rank for rank in _LORA_RANKS if rank >= lora_rank), default=lora_rank)
             options |= {"enable_lora": True, "max_lora_rank": fitting}
-        elif settings.transfer == "ipc":
+        elif self._ipc:
             transfer = require("vllm.config", "vllm").WeightTransferConfig(backend="ipc")
             options["weight_transfer_config"] = transfer
+        elif settings.transfer == "auto":
+            options["worker_extension_cls"] = WORKER_EXTENSION
         self.untied_weights: dict[str, str] = {}
         self._files, location = ExitStack(), model.location
         try:
@@ -70,41 +85,60 @@ class LocalEngine:
             if self._device.type == "cpu" and not lora_rank and model.is_tied:
                 location = self._files.enter_context(TemporaryDirectory(dir=settings.staging or None))
                 self.untied_weights = model.save_untied(Path(location))
-            with _engine_environment(self._device, ipc=settings.transfer == "ipc"):
+            with _engine_environment(self._device, self._ipc, frozen_tower):
                 self._llm: Any = self._vllm.LLM(location, **options)
         except (RuntimeError, ValueError, ImportError) as error:
             self._files.close()
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(f"vLLM could not start, and its log is above: {cause}") from error
+            raise InputError(f"vLLM could not start, and its log is above: {_cause(error)}") from error
         # Level 2 also frees the weights, so it suits only a run that sends all of them at each sync.
         self._sleep_level = (1 if lora_rank or frozen_tower else 2) if settings.sleep else 0
         self._asleep = False
         self._adapter_number = 0
         self._transfer: Any = None
+        self._running: dict[str, Future[Generation]] = {}
+        self._request_ids = map(str, count())
 
-    def complete(self, prompts: Sequence[Prompt], adapter: Adapter | None) -> list[Generation]:
+    def start(self, prompt: Prompt, adapter: Adapter | None) -> Future[Generation]:
         from vllm.lora.request import LoRARequest
+        from vllm.sampling_params import RequestOutputKind
 
-        results = self._llm.generate(
-            [_as_input(prompt) for prompt in prompts],
-            [self._vllm.SamplingParams(**prompt.parameters) for prompt in prompts],
-            lora_request=LoRARequest(adapter[0], self._adapter_number, str(adapter[1])) if adapter else None,
-            use_tqdm=False,
-        )
-        return [_generation(result) for result in results]
+        name, engine, given = next(self._request_ids), self._llm.llm_engine, _as_input(prompt)
+        lora = LoRARequest(adapter[0], self._adapter_number, str(adapter[1])) if adapter else None
+        with _failing_to("take a request"):
+            wanted = self._vllm.SamplingParams(**prompt.parameters, output_kind=RequestOutputKind.FINAL_ONLY)
+            (rendered,) = self._llm.renderer.render_cmpl([given])
+            engine.add_request(name, rendered, wanted, lora_request=lora)
+        future = self._running[name] = Future()
+        future.add_done_callback(partial(self._abort, name))
+        return future
+
+    def wait(self) -> None:
+        """The engine decodes in its own process. Each `step` here only reads the results of one there."""
+        deadline, ended = time.monotonic() + WAIT_SECONDS, []
+        while self._running and not ended:  # with nothing running, `step` would never return
+            with _failing_to("sample"):
+                ended = self._llm.llm_engine.step()
+            for result in ended:
+                self._running.pop(result.request_id).set_result(_generation(result))
+            if time.monotonic() > deadline:
+                return
 
     def swap_adapter(self, old: Adapter | None, new: Adapter | None) -> None:
         """vLLM loads an adapter, and evicts the last, when a request has a new adapter number."""
         self._adapter_number += 1
 
     def reload_weights(self, folder: Path) -> None:
-        self._llm.collective_rpc("reload_weights", kwargs={"weights_path": str(folder)})
+        self._call_worker("reload_weights", kwargs={"weights_path": str(folder)})
 
-    def send_weights(self, weights: Weights) -> None:
-        from trainers.samplers.vllm_backend.transfer import GpuTransfer
+    def send_weights(self, weights: WeightStream) -> None:
+        if self._ipc:
+            from trainers.samplers.vllm_backend.transfer import GpuTransfer, Source
 
-        self._transfer = self._transfer or GpuTransfer.to_engine(self._llm, self._device, self._dtype)
-        self._transfer.send(weights)
+            source = Source(weights, self._device, self._dtype)
+            self._transfer = self._transfer or GpuTransfer.to_engine(self._llm, source)
+            self._transfer.send(weights)
+        else:
+            pipe_weights(weights, self._call_worker)
 
     def reset_caches(self) -> None:
         self._llm.llm_engine.reset_encoder_cache()
@@ -132,6 +166,27 @@ class LocalEngine:
         gc.collect()  # vLLM ends its processes when it is collected
         self._files.close()
 
+    def _abort(self, name: str, _: Future[Generation]) -> None:
+        if self._running.pop(name, None):
+            with suppress(TrainingStopped), _failing_to("abort"):  # a dead engine has nothing to abort
+                self._llm.llm_engine.abort_request([name])
+
+    def _call_worker(self, method: str, **arguments: Any) -> None:
+        with _failing_to("load the new weights"):
+            self._llm.collective_rpc(method, **arguments)
+
+
+@contextmanager
+def _failing_to(action: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # what its processes raise arrives as a plain Exception
+        raise TrainingStopped(f"vLLM failed to {action}, and its log is above: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
 
 def _as_input(prompt: Prompt) -> dict[str, Any]:
     request: dict[str, Any] = {"prompt_token_ids": prompt.ids}
@@ -148,7 +203,7 @@ def _generation(result: Any) -> Generation:
 
 
 @contextmanager
-def _engine_environment(device: torch.device, ipc: bool) -> Iterator[None]:
+def _engine_environment(device: torch.device, ipc: bool, frozen_tower: bool) -> Iterator[None]:
     """The engine's process must take this rank's GPU, and not mistake torchrun's world for its own."""
     original = dict(os.environ)
     for name in original:
@@ -161,6 +216,8 @@ def _engine_environment(device: torch.device, ipc: bool) -> Iterator[None]:
         os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[card] if visible else str(card)
     if ipc:
         os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"  # for memory handles, to our own child
+    if frozen_tower:
+        os.environ["VLLM_RELOAD_MODE"] = "layerwise"  # from 0.34, the default refuses part of the weights
     try:
         yield
     finally:

@@ -1,7 +1,5 @@
 """Starting a vLLM sampler, for training or evaluation."""
 
-from dataclasses import replace
-
 from agentgym.errors import InputError
 from trainers.config.settings import HardwareSettings, LoraSettings, VisionSettings, VllmSettings
 from trainers.distributed.ranks import ALONE, Ranks
@@ -12,8 +10,6 @@ from trainers.samplers.vllm_backend.local import LocalEngine
 from trainers.samplers.vllm_backend.model import VllmModel
 from trainers.samplers.vllm_backend.sampler import VllmSampler
 from trainers.samplers.vllm_backend.server import ServerEngine
-
-_OWN_CARD_SHARE = 0.85  # the rest is for weights on their way in
 
 
 def open_vllm(
@@ -49,7 +45,5 @@ def open_vllm(
     if settings.url:
         server = ServerEngine(settings, hardware, model.vision)
         return VllmSampler(server, model, settings, lora, ranks), encoder
-    if own_card:
-        settings = replace(settings, memory_share=max(settings.memory_share, _OWN_CARD_SHARE), sleep=False)
-    engine = LocalEngine(model, settings, hardware, max_context, lora.rank, vision.frozen)
+    engine = LocalEngine(model, settings, hardware, max_context, lora.rank, vision.frozen, own_card)
     return VllmSampler(engine, model, settings, lora), encoder

@@ -1,6 +1,8 @@
 """New weights from the learner's GPU to vLLM's, by vLLM's own transfer engines."""
 
+import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,23 +16,28 @@ from vllm.distributed.weight_transfer import (
 )
 from vllm.distributed.weight_transfer.ipc_engine import IPCTrainerInitInfo
 from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo
+from vllm.distributed.weight_transfer.packed_tensor import DEFAULT_PACKED_BUFFER_SIZE_BYTES
 
 from trainers.distributed.ranks import free_endpoint
-from trainers.modeling.policy import Weights
+from trainers.modeling.weight_stream import WeightStream
 
 
 class Source(WeightSource):
     """The weights to send. Each is cast and moved to the GPU only when its turn comes."""
 
-    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
-        self.weights: Weights = {}
+    def __init__(self, weights: WeightStream, device: torch.device, dtype: torch.dtype) -> None:
+        self.weights = weights  # each update has a new stream, of the same names and shapes
         self._device, self._dtype = device, dtype
 
-    def metadata(self) -> list[ParamMeta]:
-        return [ParamMeta(name, self._dtype, tuple(weight.shape)) for name, weight in self.weights.items()]
+    def describe(self) -> list[ParamMeta]:
+        return [ParamMeta(name, self._dtype, shape) for name, (shape, _) in self.weights.specs.items()]
 
-    def __iter__(self) -> Iterator[tuple[str, Tensor]]:
+    def iter_full(self) -> Iterator[tuple[str, Tensor]]:
         return ((name, weight.to(self._device, self._dtype)) for name, weight in self.weights.items())
+
+    # vLLM 0.32 calls `metadata`, and iterates over the source itself.
+    metadata: Any = cached_property(describe) if isinstance(WeightSource.metadata, property) else describe
+    __iter__ = iter_full
 
 
 class EngineClient:
@@ -58,20 +65,21 @@ class GpuTransfer:
         self._engine = WeightTransferTrainerFactory.trainer_init(info, client=client, source=source)
 
     @classmethod
-    def to_engine(cls, llm: Any, device: torch.device, dtype: torch.dtype) -> "GpuTransfer":
+    def to_engine(cls, llm: Any, source: Source) -> "GpuTransfer":
         """A transfer by CUDA IPC handles, to an engine on the same GPU."""
-        return cls(IPCTrainerInitInfo(packed=True, rank=0), EngineClient(llm), Source(device, dtype))
+        # vLLM 0.32 cannot split a tensor between buffers, and a 7B Qwen's embedding is just over its 1 GiB.
+        sizes = [math.prod(entry.shape) * entry.dtype.itemsize for entry in source.describe()]
+        buffer = max(DEFAULT_PACKED_BUFFER_SIZE_BYTES, *sizes)
+        info = IPCTrainerInitInfo(packed=True, packed_buffer_size_bytes=buffer, rank=0)
+        return cls(info, EngineClient(llm), source)
 
     @classmethod
-    def to_server(cls, url: str, gpus: int, device: torch.device, dtype: torch.dtype) -> "GpuTransfer":
+    def to_server(cls, url: str, gpus: int, source: Source) -> "GpuTransfer":
         """A transfer by NCCL broadcast, to a server on other GPUs."""
         address, port = free_endpoint(urlsplit(url).hostname or "127.0.0.1")
         info = NCCLTrainerInitInfo(address, port, 1 + gpus, rank=0)
-        return cls(info, HTTPVLLMWeightSyncClient(url), Source(device, dtype))
+        return cls(info, HTTPVLLMWeightSyncClient(url), source)
 
-    def send(self, weights: Weights) -> None:
+    def send(self, weights: WeightStream) -> None:
         self._source.weights = weights
-        try:
-            self._engine.send_weights()
-        finally:
-            self._source.weights = {}
+        self._engine.send_weights()
