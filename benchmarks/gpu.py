@@ -1,149 +1,138 @@
-"""Decoding against transformers' `generate`, and the learner's share of the device's matrix rate.
+"""Two updates in each published preset's shape: tokens a second, idle time, and memory beside the plan's.
 
-The model has random weights, so nothing is downloaded. On a CUDA card it has the shape of Qwen2.5-1.5B,
-and should need about 48 GB, or 16 with --lora 16. Elsewhere it is small, to show that the benchmark runs.
+The models have random weights, so nothing is downloaded. On a CUDA card they have the real dimensions.
+Elsewhere they are small, to show that the benchmark runs. docs/speed.md explains the fields.
 """
 
 import json
+import multiprocessing
 import random
-import time
+import sys
+import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 import tyro
-from peft import get_peft_model
-from transformers import AutoModelForCausalLM, Qwen2Config
 
 from agentgym.common.files import write_atomic
-from trainers.config.settings import LearnerSettings, LoraSettings
-from trainers.data.records import Step
-from trainers.learner.learner import Learner
-from trainers.modeling.models import adapter_config, choose_device, choose_dtype
-from trainers.modeling.packing import Sample
+from agentgym.errors import check_known
+from benchmarks import gpu_meters
+from benchmarks.gpu_models import random_model, shaped_config
+from benchmarks.gpu_updates import Case, measure
+from benchmarks.gpu_workloads import WORKLOADS
+from trainers.modeling import attention
+from trainers.modeling.models import choose_device, choose_dtype
 from trainers.modeling.policy import Policy
 from trainers.samplers.base import Request
 from trainers.samplers.torch_backend.sampler import TorchSampler
 
+FIRST = "alfworld-published"
 GROUP = 8
 
 
-@dataclass(frozen=True)
-class Size:
-    layers: int
-    width: int
-    inner: int
-    heads: int
-    vocabulary: int
-    tasks: int
-    prompt: int
-    reply: int
-    matrix: int
-
-
-QWEN_1_5B = Size(28, 1536, 8960, 12, 151936, tasks=16, prompt=512, reply=256, matrix=8192)
-SMALL = Size(2, 128, 512, 4, 2048, tasks=2, prompt=64, reply=16, matrix=512)
-
-
-def build(size: Size, device: torch.device, dtype: torch.dtype) -> Any:
-    config = Qwen2Config(
-        vocab_size=size.vocabulary,
-        hidden_size=size.width,
-        intermediate_size=size.inner,
-        num_hidden_layers=size.layers,
-        num_attention_heads=size.heads,
-        num_key_value_heads=2,
-        tie_word_embeddings=True,
-    )
-    torch.manual_seed(0)
-    with device:
-        return AutoModelForCausalLM.from_config(config, dtype=torch.float32).to(dtype)
-
-
-def seconds(work: Callable[[], object], device: torch.device) -> float:
-    """Of the second call, as the first loads kernels."""
-    for _ in range(2):
-        started = time.perf_counter()
-        work()
-        torch.zeros(1, device=device).item()  # waits for the device
-    return time.perf_counter() - started
-
-
-def matrix_rate(size: Size, device: torch.device, dtype: torch.dtype) -> float:
-    matrix = torch.randn(size.matrix, size.matrix, device=device, dtype=dtype)
-    return 20 * 2 * size.matrix**3 / seconds(lambda: [(matrix @ matrix).shape for _ in range(20)], device)
-
-
-def decoding(size: Size, device: torch.device, dtype: torch.dtype) -> tuple[dict[str, Any], list[Step]]:
-    """Tokens a second, with prefill. Each run starts with no cache and no graphs, as an update does."""
-    policy, rng = Policy(build(size, device, dtype), None, dtype), random.Random(0)
-    prompts = [tuple(rng.choices(range(size.vocabulary), k=size.prompt)) for _ in range(size.tasks)]
-    requests = [Request(n, prompts[n // GROUP], n, size.reply) for n in range(size.tasks * GROUP)]
-    steps: list[Step] = []
+def device_rates(name: str, small: bool) -> dict[str, Any]:
+    """The matrix rate, and decoding against transformers' `generate`, with prefill and at one length."""
+    device = choose_device(name)
+    dtype, on_a_card = choose_dtype("auto", device), device.type == "cuda"
+    tasks, prompt, reply = (2, 64, 16) if small else (16, 512, 256)
+    config = shaped_config("Qwen/Qwen2.5-1.5B-Instruct", small)
+    policy, rng = Policy(random_model(config, device, dtype), None, dtype), random.Random(0)
+    prompts = [tuple(rng.choices(range(config.vocab_size), k=prompt)) for _ in range(tasks)]
 
     def ours(graphs: bool) -> None:
-        replies = TorchSampler(policy, graphs).generate(requests)
-        steps[:] = [Step("", a.context, b.ids, b.logprobs) for a, b in zip(requests, replies, strict=True)]
+        requests = [Request(n, prompts[n // GROUP], n, reply) for n in range(tasks * GROUP)]
+        TorchSampler(policy, graphs).generate(requests)
 
     def theirs() -> None:
-        ids = torch.tensor([request.context for request in requests], device=device)
-        options = {"max_new_tokens": size.reply, "do_sample": True, "top_k": 0, "pad_token_id": 0}
-        drawn = policy.model.generate(ids, attention_mask=torch.ones_like(ids), **options)
-        assert drawn.shape[1] == size.prompt + size.reply
+        ids = torch.tensor(prompts, device=device).repeat_interleave(GROUP, 0)
+        options = {"max_new_tokens": reply, "do_sample": True, "top_k": 0, "pad_token_id": 0}
+        drawn = policy.model.generate(ids, attention_mask=torch.ones_like(ids), eos_token_id=None, **options)
+        assert drawn.shape[1] == prompt + reply
 
-    ways = {"generate": theirs, "without_graphs": lambda: ours(False), "agentgym": lambda: ours(True)}
-    if device.type != "cuda":
-        del ways["without_graphs"]
-    rates = {name: round(len(requests) * size.reply / seconds(work, device)) for name, work in ways.items()}
+    def rate(decode: Callable[[], None]) -> int:
+        decode()  # loads kernels
+        return round(tasks * GROUP * reply / gpu_meters.seconds(decode, device))
+
+    with torch.nn.attention.sdpa_kernel(attention.ATTENTION_BACKENDS):  # or cuDNN would plan at every token
+        rates = {"generate": rate(theirs)}
+    rates["agentgym"] = rate(lambda: ours(True))
+    if on_a_card:
+        rates["without_graphs"] = rate(lambda: ours(False))
     return {
+        "device": torch.cuda.get_device_name(device) if on_a_card else device.type,
+        "dtype": str(dtype).removeprefix("torch."),
+        "matrix_tflops": round(gpu_meters.matrix_rate(512 if small else 8192, device, dtype) / 1e12, 4),
         "decoded_tokens_a_second": rates,
         "speedup": round(rates["agentgym"] / rates["generate"], 2),
-    }, steps
+    }
 
 
-def learning(
-    size: Size, steps: list[Step], device: torch.device, dtype: torch.dtype, lora: int
+def apart(limit: float, work: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+    """`work`'s result from a new process, which starts with no memory taken and no kernel cached."""
+    if not limit:
+        return work(*arguments)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            return pool.apply_async(work, arguments).get(limit)
+        except multiprocessing.TimeoutError:
+            return {"failed": f"No result in {limit:g} seconds."}
+        except Exception as error:  # the other cases are still worth having
+            print(error.__cause__, file=sys.stderr)  # its traceback
+            return {"failed": f"{type(error).__name__}: {error}"}
+
+
+def run(
+    out: Path | None = None,
+    device: str = "auto",
+    small: bool = False,
+    lora: int = 0,
+    presets: tuple[str, ...] = tuple(WORKLOADS),
+    cudnn: bool = True,
+    compile: bool = False,
+    limit: float = 240.0,
 ) -> dict[str, Any]:
-    model = build(size, device, dtype if lora else torch.float32)
-    head = size.width * size.vocabulary
-    body = model.num_parameters() - head
-    policy = Policy(get_peft_model(model, adapter_config(LoraSettings(lora))) if lora else model, None, dtype)
-    learner, metrics = Learner(policy, LearnerSettings(micro_batch_tokens=2048 if lora else 4096)), {}
-    sampled = len(steps) * size.reply
-    samples = [Sample(step, (-1.0) ** n, 1 / sampled) for n, step in enumerate(steps)]
-    taken = seconds(lambda: metrics.update(learner.update(samples, lr=0.0)), device)
-    # Only needed products count: each distinct token once, and no attention or recomputed logits.
-    distinct = size.tasks * size.prompt + sampled
-    operations = (4 if lora else 6) * (body * distinct + head * sampled)
-    rate = matrix_rate(size, device, dtype)
-    return {
-        "learner_tokens_a_second": round(distinct / taken),
-        "matrix_tflops": round(rate / 1e12, 3),
-        "learner_share_of_matrix_rate": round(operations / taken / rate, 3),
-        "logprob_gap": metrics["logprob_gap"],
-    }
+    """Measure a device.
 
+    Args:
+        out: A JSON file, which is rewritten after each case.
+        device: A torch device.
+        small: Use tiny models on a card too.
+        lora: Train adapters of this rank.
+        presets: Those to run.
+        cudnn: Also run a short ALFWorld case with cuDNN attention off, and with it on.
+        compile: Set hardware.compile.
+        limit: The seconds that each case's process may take. With 0 all run in this one, with no limit.
+    """
+    for preset in presets:
+        check_known("preset", preset, WORKLOADS)
+    small = small or not (torch.cuda.is_available() and device.startswith(("auto", "cuda")))
+    workloads = {name: work.shrunk() if small else work for name, work in WORKLOADS.items()}
+    settings = {"hardware": {"device": device, "compile": compile}, "lora": {"rank": lora}}
+    cases = {("presets", name): Case(name, workloads[name], small, False, settings) for name in presets}
+    short = replace(workloads[FIRST], tasks=1 if small else 2, steps=2)
+    for name, allowed in (("off", False), ("on", True)) if cudnn else ():
+        cases["cudnn_attention", name] = Case(FIRST, short, small, allowed, settings)
 
-def run(out: Path | None = None, device: str = "auto", small: bool = False, lora: int = 0) -> dict[str, Any]:
-    chosen = choose_device(device)
-    on_a_card, dtype = chosen.type == "cuda", choose_dtype("auto", chosen)
-    size = QWEN_1_5B if on_a_card and not small else SMALL
-    decoded, steps = decoding(size, chosen, dtype)
-    result = {
-        "format": 1,
-        "device": torch.cuda.get_device_name(chosen) if on_a_card else chosen.type,
-        "dtype": str(dtype).removeprefix("torch."),
-        "size": vars(size),
-        **decoded,
-        **learning(size, steps, chosen, dtype, lora),
-        "peak_gb": round(torch.cuda.max_memory_allocated(chosen) / 1e9, 1) if on_a_card else None,
-    }
-    if out:
-        write_atomic(out, json.dumps(result, indent=1) + "\n")
+    result = {"format": 2, "small": small, **apart(limit, device_rates, device, small)}
+    if "failed" in result:
+        raise SystemExit(result["failed"])
+    for (section, name), case in cases.items():
+        print(f"{section}: {name}", file=sys.stderr)
+        with tempfile.TemporaryDirectory() as folder:
+            found = apart(limit, measure, case, result["matrix_tflops"] * 1e12, Path(folder))
+        result.setdefault(section, {})[name] = found
+        if (section, name) == ("presets", FIRST) and "updates" in found:
+            headline = ("learner_tokens_a_second", "learner_share_of_matrix_rate", "logprob_gap")
+            result |= {key: found["updates"][-1][key] for key in headline} | {"peak_gb": found["peak_gb"]}
+        if out:
+            write_atomic(out, json.dumps(result, indent=1) + "\n")
     return result
 
 
 if __name__ == "__main__":
-    print(json.dumps(tyro.cli(run), indent=1))
+    measured = tyro.cli(run)
+    print(json.dumps(measured, indent=1))
+    sys.exit(any("failed" in case for case in measured.get("presets", {}).values()))
