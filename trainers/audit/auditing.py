@@ -102,7 +102,7 @@ class _Audit:
         copy_env(collector.env)  # to fail before the model is loaded
         self._policy = models.load_policy(config.model, config.hardware, LoraSettings(), vision=config.vision)
         encoder = self._policy.encoder(config.chat.reasoning)
-        sampler = TorchSampler(self._policy, config.hardware.cuda_graphs)
+        sampler = TorchSampler(self._policy, config.hardware.cuda_graphs, slots=config.hardware.sampler_slots)
         self._agent = ModelAgent(sampler, encoder, config.sampling)
         self._critic_batches = cache(self._play_for_critics)
 

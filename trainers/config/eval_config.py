@@ -186,5 +186,5 @@ def check_eval(config: EvalConfig) -> None:
         check_url(config.vllm.url, "vllm.url")
         if config.sampler != "vllm":
             raise InputError("vllm.url needs --sampler vllm. For a server's chat route, give --base-url.")
-    if config.vllm.transfer != "files":
-        raise InputError("An evaluation sends weights to vLLM as files. Leave vllm.transfer as it is.")
+    if config.vllm.transfer in ("ipc", "nccl"):
+        raise InputError("An evaluation sends weights to vLLM only once. Leave vllm.transfer at auto.")

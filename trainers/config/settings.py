@@ -110,7 +110,7 @@ class VllmSettings(Section):
     """The share of the GPU's memory that a local engine takes while it samples."""
     sleep: bool = True
     """A local engine frees its memory while the learner runs."""
-    transfer: Literal["auto", "files", "ipc", "nccl"] = "files"
+    transfer: Literal["auto", "files", "ipc", "nccl"] = "auto"
     """How weights reach vLLM. auto streams them to a local engine, and gives a server files.
     ipc is for an engine on the learner's GPU, and nccl for a server."""
     staging: str = ""

@@ -223,11 +223,11 @@ def _check_placement(config: TrainConfig) -> None:
         raise InputError("Rollout workers start their own vLLM engines, so they cannot go with vllm.url.")
     if vllm.staging and not Path(vllm.staging).is_dir():
         raise InputError(f"vllm.staging must be a folder, and there is none at {vllm.staging}.")
-    if vllm.transfer != "files" and config.lora.rank:
-        raise InputError("An adapter is sent to vLLM as a file. Leave vllm.transfer at files.")
+    if vllm.transfer in ("ipc", "nccl") and config.lora.rank:
+        raise InputError("An adapter is sent to vLLM as a file. Leave vllm.transfer at auto.")
     if vllm.transfer == "nccl" and not vllm.url:
         raise InputError("vllm.transfer = nccl is for a server on other cards. Give vllm.url, or use ipc.")
     if vllm.transfer == "ipc" and (vllm.url or max(launched, cluster.learner_ranks) > 1):
         raise InputError(
-            "vllm.transfer = ipc is for one rank and its own engine. Use files, or nccl to a server."
+            "vllm.transfer = ipc is for one rank and its own engine. Use auto, or nccl to a server."
         )

@@ -69,6 +69,9 @@ class Learner:
     loss: Loss | None = None  # replaces the one that `settings` names
     teacher: Teacher | None = None  # reads each sample's `teacher_step`, for the loss
     compile: bool = False  # whether the policy's and the reference's norms and MLPs run compiled
+    # If not, environments' timing decides the sampler's batches. Its rounding must then reach no gradient,
+    # or a resumed run would not repeat.
+    repeatable_sampler: bool = True
 
     def __post_init__(self) -> None:
         self._loss = self.loss or find_loss(self.settings.loss)
@@ -103,7 +106,8 @@ class Learner:
         sampled = [sample.step.logprobs is not None for sample in useful]
         # The first minibatch runs on unchanged weights, so its own pass gives its old log-probabilities.
         if any(sampled) or self._is_custom_loss:
-            self._set_old_logprobs(chain(*later), self.exact_sampler and all(sampled), poll)
+            from_sampler = self.exact_sampler and self.repeatable_sampler and all(sampled)
+            self._set_old_logprobs(chain(*later), from_sampler, poll)
         sums: dict[str, Any] = defaultdict(float)
 
         def backward(minibatch: _Minibatch, poll: Poll = no_poll) -> None:

@@ -31,7 +31,7 @@ class ModelInputs:
         self._next_media: WeakKeyDictionary[Media, list[ref[Media]]] = WeakKeyDictionary()
 
     def expect(self, passes: Sequence[Sequence[Tokens]]) -> None:
-        """Note the sequences of passes that will run in turn, so that each starts on the next one's pixels."""
+        """Note the passes that will run in turn, so that each starts on the next one's pixels."""
         if self._vision and self._vision.threads:
             for present, following in pairwise(filter(None, map(_media_in, passes))):
                 self._next_media[present[-1]] = list(map(ref, following))

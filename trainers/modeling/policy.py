@@ -116,7 +116,9 @@ class Policy:
             parameters[name].copy_(sharding.placed_like(weight, parameters[name]))
 
     def batches(self, rows: Sequence[PackedSequence], token_budget: int) -> list[Batch]:
-        return micro_batches(rows, token_budget, self.device, self.takes_layouts, self.ranks)
+        batches = micro_batches(rows, token_budget, self.device, self.takes_layouts, self.ranks)
+        self.inputs.expect([batch.sequences for batch in batches])
+        return batches
 
     def running_batches(self) -> AbstractContextManager[None]:
         """Run batches inside this, and their backward pass too, as that reruns checkpointed layers."""

@@ -54,7 +54,7 @@ class TrainingRun:
         load = partial(models.load_policy, self.source, config.hardware, ranks=ranks, vision=config.vision)
         self.policy = load(config.lora, config.seed)
         self.rollouts = open_rollouts(config, self.collectors, self.source, self.policy, say, stack)
-        exact = self.rollouts.exact
+        exact, repeatable = self.rollouts.exact, bool(self.env.metadata.get("instant"))
         offloads = config.hardware.offload and offloading.is_card(self.policy.device)
         movable = not (self.rollouts.shares_weights or ranks.sharded)
         self.offloader = offloader = offloading.Offloader(offloads, self.policy if movable else None)
@@ -63,11 +63,20 @@ class TrainingRun:
         reference = offloader.add(load()) if config.learner.kl and not config.lora.rank else None
         offloader.clear()
         loss = algorithm.token_losses if type(algorithm).token_losses is not Algorithm.token_losses else None
-        self.learner = Learner(self.policy, config.learner, temperature, reference, exact, loss)
+        self.learner = Learner(
+            self.policy,
+            config.learner,
+            temperature,
+            reference,
+            exact,
+            loss,
+            compile=config.hardware.compile,
+            repeatable_sampler=repeatable,
+        )
         self.learner.optimizer.offloads = offloads
 
         encoder = self.policy.encoder(config.chat.reasoning)
-        scorer = Scorer(self.policy, temperature, config.learner.micro_batch_tokens, exact)
+        scorer = Scorer(self.policy, temperature, config.learner.micro_batch_tokens, exact and repeatable)
         self.context = Run(config, self.env, encoder, scorer, say, source=self.source, offloader=offloader)
         algorithm.start(self.context)
         offloader.clear()

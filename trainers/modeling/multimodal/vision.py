@@ -194,10 +194,10 @@ class Vision:
             if name in ("input_ids", "attention_mask") or name.endswith("token_type_ids"):
                 dims[name] = 1
             elif isinstance(value, Tensor):
-                joined = {dim: _cat([part[name] for part in apart], dim) for dim in range(value.ndim)}
-                dims |= {
-                    name: dim for dim, found in joined.items() if found is not None and found.equal(value)
-                }
+                for dim in range(value.ndim):
+                    joined = _cat([part[name] for part in apart], dim)
+                    if joined is not None and joined.equal(value):
+                        dims[name] = dim
         return dims if len(dims) == len(together) else {}
 
     def _process_held(self, media: Sequence[Media]) -> dict[str, Tensor]:
