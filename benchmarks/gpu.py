@@ -23,7 +23,6 @@ from benchmarks import gpu_meters
 from benchmarks.gpu_models import random_model, shaped_config
 from benchmarks.gpu_updates import Case, measure
 from benchmarks.gpu_workloads import WORKLOADS
-from trainers.modeling import attention
 from trainers.modeling.models import choose_device, choose_dtype
 from trainers.modeling.policy import Policy
 from trainers.samplers.base import Request
@@ -56,9 +55,7 @@ def device_rates(name: str, small: bool) -> dict[str, Any]:
         decode()  # loads kernels
         return round(tasks * GROUP * reply / gpu_meters.seconds(decode, device))
 
-    with torch.nn.attention.sdpa_kernel(attention.ATTENTION_BACKENDS):  # or cuDNN would plan at every token
-        rates = {"generate": rate(theirs)}
-    rates["agentgym"] = rate(lambda: ours(True))
+    rates = {"generate": rate(theirs), "agentgym": rate(lambda: ours(True))}
     if on_a_card:
         rates["without_graphs"] = rate(lambda: ours(False))
     return {

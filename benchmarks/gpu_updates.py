@@ -1,8 +1,7 @@
 """Two updates in one preset's shape, through the training loop itself, and what they cost."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch.nn.attention import SDPBackend
 
 from benchmarks.gpu_meters import GB, CardMeter, Moment, cpu_idle, now, peak_bytes
 from benchmarks.gpu_models import shaped_config, write_model
@@ -22,7 +20,6 @@ from trainers.config.presets import load_settings
 from trainers.config.settings import merge
 from trainers.config.train_config import TrainConfig
 from trainers.distributed.ranks import ALONE
-from trainers.modeling import attention
 from trainers.modeling.models import choose_device, choose_dtype
 from trainers.modeling.policy import Policy
 from trainers.storage.run_folder import RunFolder
@@ -58,10 +55,10 @@ def measure(case: Case, matrix_rate: float, folder: Path) -> dict[str, Any]:
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
             idle = stack.enter_context(closing(CardMeter(torch.cuda.get_device_properties(device).uuid))).idle
-        stack.enter_context(_attention(case.cudnn))
         display = stack.enter_context(closing(Display(quiet=True)))
         run = TrainingRun(config, RunFolder(folder / "run"), ALONE, display, stack)
         run.begin()
+        torch.backends.cuda.enable_cudnn_sdp(case.cudnn)  # loading a model has turned it off
         updates = [_update(run, number + 1, matrix_rate, idle) for number in range(UPDATES)]
         peak = peak_bytes(device)
     return {
@@ -86,7 +83,7 @@ def _configuration(case: Case, model: Path) -> TrainConfig:
         "env_args": {**lengths, "media": work.media, "small": case.small},
         "model": str(model),
         "algorithm": {"avatar": {"hints": "none"}},
-        "chat": {"reply_format": "bare"},  # so that the environment is given the random words
+        "chat": {"reply_format": "bare"} if work.bare else {},
         "rollout": {"tasks": work.tasks},
         "eval": {"episodes": 0},
         "save": {"tensorboard": False},
@@ -109,17 +106,6 @@ def _most_layers(config: TrainConfig, name: str, small: bool, whole: int) -> tup
     room = _ROOM * in_full["card_gb"]
     layers = bisect_left(range(1, whole), True, key=lambda count: planned(count)["peak_gb"] > room)
     return layers, planned(max(layers, 1)) | {"card_gb": in_full["card_gb"]}
-
-
-@contextmanager
-def _attention(cudnn: bool) -> Iterator[None]:
-    backends = attention.ATTENTION_BACKENDS
-    before = list(backends)
-    backends[:] = [SDPBackend.CUDNN_ATTENTION] * cudnn + before
-    try:
-        yield
-    finally:
-        backends[:] = before
 
 
 def _update(run: TrainingRun, number: int, matrix_rate: float, idle: Any) -> dict[str, Any]:

@@ -25,6 +25,7 @@ class Workload:
     observation: int
     reply: int
     media: Media = ""
+    bare: bool = True  # whether the template lets the environment be given a reply with no tags
 
     def shrunk(self) -> "Workload":
         lengths = {name: 4 + getattr(self, name) // 50 for name in ("task", "observation", "reply")}
@@ -34,7 +35,7 @@ class Workload:
 WORKLOADS = {
     "alfworld-published": Workload("grpo", 16, 3, task=20, observation=200, reply=100),
     "stepopsd-alfworld-published": Workload("stepopsd", 8, 3, task=20, observation=200, reply=100),
-    "searchqa-published": Workload("grpo", 8, 3, task=20, observation=400, reply=100),
+    "searchqa-published": Workload("grpo", 8, 3, task=20, observation=400, reply=100, bare=False),
     "oppo-published": Workload("oppo", 4, 1, task=120, observation=0, reply=600),
     "sciknoweval-published": Workload("sdpo", 4, 1, task=200, observation=0, reply=400),
     "minecraft-published": Workload("grow", 2, 6, task=20, observation=0, reply=24, media="frame"),

@@ -22,6 +22,7 @@ from trainers.learner.optimizer import Optimizer
 from trainers.learner.teacher import Teacher
 from trainers.losses import Loss, LossInputs, clipped_objective, find_loss, kl_estimate, regularised
 from trainers.modeling.compiling import compiled_layers
+from trainers.modeling.in_place_gradients import in_place_gradients
 from trainers.modeling.packing import Batch, PackedSequence, Sample, minibatches, minibatches_of_size, pack
 from trainers.modeling.policy import Policy
 
@@ -31,6 +32,7 @@ _MAX_IMPORTANCE_WEIGHT = 2.0
 # The limits on `logprob_gap` where the settings give none.
 _MAX_GAP = 0.2
 _MAX_EXACT_GAP = 1e-3
+_KL_TOKENS = 128  # enough for `approx_kl`
 
 
 class _MicroBatch:
@@ -111,11 +113,12 @@ class Learner:
         sums: dict[str, Any] = defaultdict(float)
 
         def backward(minibatch: _Minibatch, poll: Poll = no_poll) -> None:
-            for micro in minibatch:
-                poll()
-                # The weights sum to 1 over all minibatches and ranks, and ranks' gradients are averaged.
-                with self.policy.running_batches():
-                    (self._loss_of(micro, sums) * (count * self.policy.ranks.size)).backward()
+            with in_place_gradients(self.policy):
+                for micro in minibatch:
+                    poll()
+                    # The weights sum to 1 over all minibatches and ranks, and ranks' gradients are averaged.
+                    with self.policy.running_batches():
+                        (self._loss_of(micro, sums) * (count * self.policy.ranks.size)).backward()
 
         self.optimizer.zero_grad()
         gradients = []
@@ -243,6 +246,8 @@ class Learner:
 
     def _approx_kl(self, micros: list[_MicroBatch]) -> float:
         """The mean KL(old policy || new) of a token. It costs a forward pass, so few batches are given."""
+        if self._sum_over_ranks({"tokens": micros[0].fresh.sum()})["tokens"] >= _KL_TOKENS:
+            micros = micros[:1]
         estimates = [kl_estimate(micro.old_logprobs, self._logprobs(self.policy, micro)) for micro in micros]
         return self._mean_of_fresh(micros, estimates) or 0.0
 

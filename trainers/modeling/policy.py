@@ -21,6 +21,8 @@ from trainers.modeling.logits import chosen_logprobs, likeliest, logits_per_chun
 from trainers.modeling.model_inputs import ModelInputs
 from trainers.modeling.multimodal.vision import TRIAL_SIZE, Vision, noise
 from trainers.modeling.packing import Batch, PackedSequence, micro_batches
+from trainers.modeling.recomputing import recomputes, recomputing_elementwise
+from trainers.modeling.upcasting import InFloat32
 from trainers.modeling.weight_stream import WeightStream
 
 Weights = dict[str, Tensor]
@@ -78,6 +80,7 @@ class Policy:
         self._head = model.get_output_embeddings()
         self._root = _Root(model)
         self._one_token = torch.ones(1, 1, dtype=torch.long, device=self.device)
+        self._recomputes = recomputes(self.device.type, model.num_parameters())
         choose_attention_kernels(self.device)
         if ranks.sharded:
             sharding.shard(self._root, self.device, dtype, ranks)
@@ -86,6 +89,8 @@ class Policy:
         with torch.no_grad():
             self._head_is_last = self._root(self._probe_head)
             self.takes_layouts: bool = self._root(self._probe_attention)
+            if not self.takes_layouts and dtype == torch.bfloat16:
+                self.takes_layouts = self._root(self._probe_attention_in_float32)
 
     def encoder(self, reasoning: bool = False) -> Encoder:
         ends = stop_ids(getattr(self.model, "generation_config", None))
@@ -205,7 +210,8 @@ class Policy:
             captured.append(hidden)
             return hidden[:1, :0]
 
-        self.forward_through(capture, **inputs)
+        with recomputing_elementwise() if self._recomputes else nullcontext():
+            self.forward_through(capture, **inputs)
         return captured[0].flatten(0, 1).index_select(0, positions)
 
     def _logits(self, hidden: Tensor) -> Tensor:  # from [tokens, hidden] to [tokens, vocab]
@@ -254,6 +260,18 @@ class Policy:
             return False
         pairs = zip(found.float().split(list(map(len, expected))), expected, strict=True)
         return all(self.agree(*pair) for pair in pairs) and shows_its_windows(self.model, tree.windows)
+
+    def _probe_attention_in_float32(self) -> bool:
+        """A deep model's rounding alone can fail the probe, and sampling would then be many times slower."""
+        dtype, self.dtype = self.dtype, torch.float32
+        try:
+            with InFloat32():
+                return self._probe_attention()
+        except (RuntimeError, InputError) as error:
+            log.debug("This model cannot be probed in float32: %r", error)
+            return False
+        finally:
+            self.dtype = dtype
 
     def _autocast(self) -> AbstractContextManager[Any]:
         if self.dtype != torch.bfloat16:

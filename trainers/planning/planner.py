@@ -194,7 +194,10 @@ class _Planner:
                 found.append(next(filter(None, (self._fitted({"cards": count}) for count in counts)), None))
             if not 0 < config.lora.rank <= _LORA_RANK:
                 found.append(self._fitted({"lora.rank": _LORA_RANK}))
-            found += map(self._fitted, _other_changes([config for _, config in _stages(self.config)]))
+            others = list(_other_changes([config for _, config in _stages(self.config)]))
+            found += map(self._fitted, others)
+            if not any(found):
+                found += (self._fitted({"lora.rank": _LORA_RANK} | changes) for changes in others)
         peaks = ((changes, max(map(total, self._phases(changes).values()))) for changes in found if changes)
         return [{"changes": changes, "peak_gb": _in_gb(peak)} for changes, peak in peaks]
 

@@ -90,6 +90,26 @@ def test_recorded_steps_draw_the_same_replies(policy, caplog):
     assert 2 <= len(recorded) <= 4 and "without CUDA graphs" not in caplog.text
 
 
+def test_graphs_outlive_an_update_and_read_its_weights_but_not_a_move_of_them(policy):
+    recorded = []
+
+    def recorder():
+        real = cuda_recorder(policy.device) if policy.device.type == "cuda" else lambda work: make_fx(work)()
+        return lambda work: recorded.append(work) or real(work)
+
+    sampler, request = recording(policy, recorder), Request(0, tuple(range(10, 40)), 0, 12)
+    (before,), norm = sampler.generate([request]), policy.model.model.norm.weight
+    count = len(recorded)
+    sampler.sync(1, {"model.norm.weight": 3 * norm.detach()})
+    (after,) = sampler.generate([request])
+    naive = naive_logprobs(policy.model, Step("", request.context, after.ids))
+    assert after.logprobs == pytest.approx(naive.tolist(), abs=1e-3)
+    assert after.logprobs != pytest.approx(before.logprobs, abs=1e-2) and len(recorded) == count > 0
+    norm.data = norm.data.clone()
+    sampler.sync(2)
+    assert sampler.generate([request])[0].ids == after.ids and len(recorded) == 2 * count
+
+
 def test_a_recording_that_is_wrong_is_dropped(policy, caplog):
     assert_as_plain_decoding(policy, recording(policy, lambda: lambda work: lambda: None))
     assert caplog.text.count("without CUDA graphs") == 1

@@ -1,6 +1,7 @@
 """Whole paths on the best device at hand: a CUDA card or MPS, else the CPU. Nothing is downloaded."""
 
-import runpy
+import json
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from trainer_kit import HOUSEHOLD, metrics_of, naive_logprobs, relative_error, roll_out, steps_of, tiny_policy
 
 from trainers import resolve, train
+from trainers.config.presets import assets_folder
 from trainers.modeling.models import choose_device
 from trainers.modeling.packing import Sample, pack
 from trainers.modeling.policy import Policy
@@ -54,7 +56,16 @@ def test_a_bfloat16_run_keeps_its_sampler_in_step_and_resumes(rank, overlap, tmp
     assert any(row["teacher_steps"] for row in rows) and "without CUDA graphs" not in caplog.text
 
 
-def test_the_benchmark_runs_small():
-    result = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "gpu.py"))["run"](small=True)
+def test_the_benchmark_runs_every_presets_shape_small(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[3])
+    result = import_module("benchmarks.gpu").run(tmp_path / "gpu.json", small=True, limit=0)
+    assert json.loads((tmp_path / "gpu.json").read_text()) == result
     assert set(result["decoded_tokens_a_second"]) >= {"agentgym", "generate"}
     assert result["logprob_gap"] < 0.05 and result["learner_tokens_a_second"] > 0
+    published = {path.stem for path in (assets_folder() / "presets").glob("*-published.toml")}
+    assert result["presets"].keys() == published and result["cudnn_attention"].keys() == {"off", "on"}
+    for name, case in result["presets"].items():
+        first, second = case["updates"]
+        assert case["peak_gb"] > 0 and case["planned_peak_gb"] > 0, name
+        assert second["reply_tokens"]["most"] > 2 * second["reply_tokens"]["least"], name
+        assert first["learner_operations"] > 0 and second["logprob_gap"] < 0.05, name

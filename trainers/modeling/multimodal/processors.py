@@ -63,6 +63,12 @@ def _with_video(kind: Any, location: str, video_class: Any) -> Any:
 
     lenient: Any = type(kind.__name__, (kind,), {"check_argument_for_proper_class": check})
 
+    if hasattr(kind, "_resolve_subprocessors"):  # only then can from_pretrained be given a part
+        processor = lenient.from_pretrained(location, video_processor=video, trust_remote_code=False)
+        # transformers passes it to the tokenizer too, which then could not be saved.
+        processor.tokenizer.init_kwargs.pop("video_processor", None)
+        return processor
+
     def assemble(parts: list[Any], settings: dict[str, Any], **options: Any) -> Any:
         parts.insert(kind.get_attributes().index("video_processor"), video)
         return lenient.from_args_and_dict(parts, settings, **options)
