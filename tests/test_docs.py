@@ -49,6 +49,8 @@ def folder(page, tmp_path, monkeypatch):
     threads = torch.get_num_threads()
     yield tmp_path
     torch.set_num_threads(threads)
+    for name in sys.modules.keys() & {file.stem for file in tmp_path.glob("*.py")}:
+        del sys.modules[name]  # another test may have a file of this name
 
 
 def test_links_and_anchors_resolve():
@@ -175,7 +177,7 @@ def without_work(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(doc_kit.agentgym_commands(page))])
 def test_commands_parse_and_their_settings_resolve(page, folder, without_work, capsys):
-    if page == "docs/examples.md":
+    if page in ("README.md", "docs/examples.md"):
         shutil.copytree(CHECKOUT / "examples", folder, dirs_exist_ok=True)
     (folder / "DIR").mkdir()  # a run for --resume
     (folder / "DIR/config.toml").write_text('env = "agentgym/Household-v0"\nmodel = "nano"')

@@ -397,10 +397,10 @@ def _failing_in(call: str) -> Iterator[None]:
     """Say which call an exception came from. The command line would take some for a clean end."""
     try:
         yield
-    except (OSError, SystemExit) as error:
+    except (BrokenPipeError, SystemExit) as error:
         raise RuntimeError(f"The environment raised {error!r} in {call}. {_ON_FAILURE}") from error
     except Exception as error:
-        if not isinstance(error, EXPECTED_ERRORS):
+        if isinstance(error, OSError) or not isinstance(error, EXPECTED_ERRORS):
             error.add_note(f"The environment raised this in {call}. {_ON_FAILURE}")
         raise
 

@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -356,7 +357,9 @@ def test_ctrl_c_ends_a_run_whose_environment_is_stuck(tmp_path):
     command = (
         f"-m trainers eval --env {Path(user_envs.__file__)}:Stuck --agent expert --out {tmp_path}/o.json"
     )
-    with subprocess.Popen([sys.executable, *command.split()], stdout=subprocess.PIPE, text=True) as process:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    options = {"stdout": subprocess.PIPE, "text": True, "preexec_fn": heed_ctrl_c}
+    with subprocess.Popen([sys.executable, *command.split()], **options) as process:
         try:
             assert "stepping" in process.stdout.readline()
             process.send_signal(signal.SIGINT)
