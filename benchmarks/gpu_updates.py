@@ -123,8 +123,8 @@ def _update(run: TrainingRun, number: int, matrix_rate: float, idle: Any) -> dic
         marks.append(now(device))
 
     def read_logits(policy: Policy, batch: Any, read: Any, real: Any = Policy.read_logits) -> Any:
-        passes = (2 if run.config.lora.rank else 3) if torch.is_grad_enabled() else 1
-        operations.append(2 * passes * (body * batch.tokens + head * len(batch.targets)))
+        logits = head * len(batch.targets)
+        operations.append(2 * (passes * logits if torch.is_grad_enabled() else logits + body * batch.tokens))
         return real(policy, batch, read)
 
     def learn(samples: Any, *arguments: Any, real: Any = run.learner.update) -> Any:
@@ -133,9 +133,10 @@ def _update(run: TrainingRun, number: int, matrix_rate: float, idle: Any) -> dic
         with patch.object(Policy, "read_logits", read_logits):
             metrics = real(samples, *arguments)
         marks.append(now(device))
+        operations.append(2 * passes * body * metrics.get("trained_tokens", 0) * run.config.learner.epochs)
         return metrics
 
-    model = run.policy.model
+    model, passes = run.policy.model, 2 if run.config.lora.rank else 3  # forward, and one or two backward
     body = sum(weight.numel() for weight in model.get_decoder().layers.parameters() if weight.ndim == 2)
     head = model.get_output_embeddings().weight.numel()
     with patch.object(run.rollouts, "rest", rest), patch.object(run.learner, "update", learn):

@@ -73,7 +73,7 @@ def main(
     releases: tuple[str, ...] = ("1.20.0", "1.9.2"),
     updates: int = 3,
     multi_turn_updates: int = 1,
-    micro_batch_tokens: tuple[int, int] = (384, 1536),
+    micro_batch_tokens: tuple[int, int] = (256, 1536),
     trl_batch: int = 8,
 ) -> None:
     """

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -25,6 +26,7 @@ from trainers.modeling.compiling import compiled_layers
 from trainers.modeling.in_place_gradients import in_place_gradients
 from trainers.modeling.packing import Batch, PackedSequence, Sample, minibatches, minibatches_of_size, pack
 from trainers.modeling.policy import Policy
+from trainers.modeling.shared_prefix import runs_of
 
 __all__ = ["Learner", "clipped_objective", "kl_estimate"]
 
@@ -52,6 +54,7 @@ class _MicroBatch:
         self.sampler_logprobs = batch.sampler_logprobs
         self.old_logprobs = batch.sampler_logprobs  # under the weights before this update, once `knows_old`
         self.knows_old = False
+        self.skipped = 0  # tokens of a prefix that an earlier micro-batch ran
 
 
 _Minibatch = list[_MicroBatch]
@@ -112,18 +115,12 @@ class Learner:
             self._set_old_logprobs(chain(*later), from_sampler, poll)
         sums: dict[str, Any] = defaultdict(float)
 
-        def backward(minibatch: _Minibatch, poll: Poll = no_poll) -> None:
-            with in_place_gradients(self.policy):
-                for micro in minibatch:
-                    poll()
-                    # The weights sum to 1 over all minibatches and ranks, and ranks' gradients are averaged.
-                    with self.policy.running_batches():
-                        (self._loss_of(micro, sums) * (count * self.policy.ranks.size)).backward()
-
+        # The weights sum to 1 over all minibatches and ranks, and ranks' gradients are averaged.
+        backward = partial(self._backward, scale=count * self.policy.ranks.size, sums=sums)
         self.optimizer.zero_grad()
         gradients = []
         for half in halves:
-            backward(half, poll)
+            backward(half, poll=poll)
             if len(halves) == 2:
                 gradients.append(gradient_halves.gradient_sample(self.policy))
         checks = {"grad_agreement": gradient_halves.agreement(self.policy, *gradients)} if gradients else {}
@@ -137,9 +134,22 @@ class Learner:
             raise TrainingStopped("The weights are no longer finite, and were not saved. Lower learner.lr.")
         if any(sampled):
             checks["approx_kl"] = self._approx_kl([half[0] for half in halves])
-        trained = (micro.batch for micro in chain(first, *later))
-        sums["trained_tokens"] = sum(batch.tokens for batch in trained if batch.samples)
+        trained = (micro for micro in chain(first, *later) if micro.batch.samples)
+        sums["trained_tokens"] = sum(micro.batch.tokens - micro.skipped for micro in trained)
         return {**self._metrics(sums, norms), **checks}
+
+    def _backward(self, micros: _Minibatch, scale: int, sums: dict[str, Any], poll: Poll = no_poll) -> None:
+        """Add these micro-batches' gradients to the weights'."""
+        policy = self.policy
+        shares = policy.takes_layouts and not (policy.ranks.sharded or self.settings.gradient_checkpointing)
+        runs = runs_of([micro.batch for micro in micros]) if shares else [((), slice(None))]
+        with in_place_gradients(policy), policy.running_batches():
+            for prefix, run in runs:
+                with policy.sharing(prefix) if prefix else nullcontext():
+                    for at, micro in enumerate(micros[run]):
+                        poll()
+                        micro.skipped = len(prefix) if at else 0
+                        (self._loss_of(micro, sums) * scale).backward()
 
     def _has_a_gradient(self, sample: Sample) -> bool:
         """Only the built-in losses, alone or with a teacher, are known to give none at an advantage of 0."""

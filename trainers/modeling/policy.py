@@ -1,8 +1,8 @@
 """A transformers causal model, run so that logits exist only where they are wanted."""
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from trainers.modeling.model_inputs import ModelInputs
 from trainers.modeling.multimodal.vision import TRIAL_SIZE, Vision, noise
 from trainers.modeling.packing import Batch, PackedSequence, micro_batches
 from trainers.modeling.recomputing import recomputes, recomputing_elementwise
+from trainers.modeling.shared_prefix import SharedPrefix
 from trainers.modeling.upcasting import InFloat32
 from trainers.modeling.weight_stream import WeightStream
 
@@ -80,6 +81,7 @@ class Policy:
         self._head = model.get_output_embeddings()
         self._root = _Root(model)
         self._one_token = torch.ones(1, 1, dtype=torch.long, device=self.device)
+        self._prefix: SharedPrefix | None = None
         self._recomputes = recomputes(self.device.type, model.num_parameters())
         choose_attention_kernels(self.device)
         if ranks.sharded:
@@ -128,6 +130,23 @@ class Policy:
     def running_batches(self) -> AbstractContextManager[None]:
         """Run batches inside this, and their backward pass too, as that reruns checkpointed layers."""
         return own_attention(self.model) if self.takes_layouts else nullcontext()
+
+    @contextmanager
+    def sharing(self, prefix: Tokens) -> Iterator[None]:
+        """Passes with a gradient inside this skip `prefix`, whose own gradient is added at the end.
+
+        The model must take layouts, and be neither sharded nor checkpointed.
+        """
+        inputs = self.inputs.as_tree([prefix])
+        shared = inputs["token_layout"] = SharedPrefix(len(prefix), inputs["token_layout"])
+        with self.running_batches():
+            self._root(lambda: self._states_at(self._one_token[0, :0], **inputs))
+            self._prefix = shared
+            try:
+                yield
+            finally:
+                self._prefix = None
+            shared.backward()
 
     def logprobs(self, batch: Batch, temperature: float) -> tuple[Tensor, Tensor]:
         """The log-probabilities of a batch's sampled tokens and the entropies there, both [tokens]."""
@@ -188,7 +207,12 @@ class Policy:
         # Here each chunk would rerun the model, and sharded ranks must all run it equally often.
         if self.ranks.sharded and not self._head_is_last:
             return read(self.logits_at(batch.positions, **inputs), slice(None))
-        hidden = self._states_at(batch.positions, **inputs)
+        skipped = 0
+        if self._prefix and torch.is_grad_enabled():
+            skipped, tree = self._prefix.length, inputs["token_layout"]
+            inputs = self.inputs.of([(tree.pieces[0][0], skipped), *tree.pieces[1:]])
+            inputs["token_layout"] = self._prefix.before(tree)
+        hidden = self._states_at(batch.positions - skipped, **inputs)
         size = max(1, logits_per_chunk(self.device.type) // self._head.weight.shape[0])
         if len(hidden) <= size:
             return score(hidden, slice(None))

@@ -128,7 +128,7 @@ def synced(request):
     else:
         config = large_updates(request.getfixturevalue("qwen"), 0, request.getfixturevalue("server"))
     settings = replace(config.vllm, transfer="auto"), config.hardware, config.lora, config.vision
-    policy = load_policy(config.model, config.hardware, vision=config.vision)
+    policy = load_policy(config.model, config.hardware, config.lora, vision=config.vision)
     with closing(opening.open_vllm(config.model, *settings, 1024, False)[0]) as sampler:
         sampler.sync(0, policy.stream_weights())
         yield sampler, policy
@@ -207,7 +207,8 @@ def test_an_engine_in_this_process_resumes_a_lora_run_keeps_up_and_is_ended(tmp_
     stop_in_update(2, replace(config, sampler="torch"), tmp_path)
     train(config, tmp_path, resume=True, quiet=True)
     assert_in_step(tmp_path)
-    assert metrics_of(tmp_path)[1]["kl"] > 3 * GAP, "the stored adapter was too small to be missed"
+    typical_change = (2 * metrics_of(tmp_path)[1]["kl"]) ** 0.5  # of a log-probability
+    assert typical_change > 10 * GAP, "the stored adapter was too small to be missed"
     started = set(psutil.Process().children(recursive=True)) - before
     assert [
         child for child in started if is_alive(child) and "resource_tracker" not in str(child.cmdline())

@@ -175,7 +175,10 @@ class SmolClips(Clips):
 
     def _expansion_uncached(self, shape: Shape) -> Expansion:
         processor = self._processor
-        text = processor.replace_video_token({"video_metadata": [_metadata(shape.times)]}, 0)
+        frames = np.empty((1, len(shape.times), 0))  # older releases count the frames here
+        text = processor.replace_video_token(
+            {"video_metadata": [_metadata(shape.times)], "pixel_values": frames}, 0
+        )
         start = text.index(processor.image_token)
         end = text.rindex(processor.image_token) + len(processor.image_token)
         ids = processor.tokenizer.encode(text[start:end], add_special_tokens=False, verbose=False)
