@@ -29,7 +29,7 @@ def own_inputs(policy, messages):
     media = {"images": [[parts[0].get("image")]]}
     if parts[0]["type"] == "video":
         metadata = VideoMetadata(10, fps=4, duration=2.5, frames_indices=[int(4 * time) for time in TIMES])
-        media = {"videos": [parts[0]["video"]], "video_metadata": [metadata]}
+        media = {"videos": [[parts[0]["video"]]], "video_metadata": [metadata]}
     return dict(processor(text=[text], **media, add_special_tokens=False, return_tensors="pt"))
 
 

@@ -165,7 +165,7 @@ class SmolClips(Clips):
     """Video for SmolVLM2, whose processor writes each frame's time before it."""
 
     def prepare(self, clip: Clip) -> Prepared:
-        inputs = {"videos": [clip.frames], "video_metadata": [_metadata(clip.times)]}
+        inputs = {"videos": [[clip.frames]], "video_metadata": [_metadata(clip.times)]}
         return self.joined([self._process(clip, self._processor.video_token, **inputs)])
 
     def joined(self, prepared: Sequence[Prepared]) -> dict[str, Tensor]:

@@ -90,9 +90,11 @@ class SmolVideoProcessor(_VideoProcessor):
     valid_kwargs = _SmolOptions
     defaults: ClassVar[Settings] = _defaults_of(SmolVLMImageProcessorPil)
 
-    def __call__(self, videos: Sequence[Frames], video_metadata: Any, **options: Any) -> dict[str, Any]:
+    def __call__(self, videos: Sequence[Any], video_metadata: Any, **options: Any) -> dict[str, Any]:
         settings = self._settings | _given(options)
         (frames,) = videos
+        if not isinstance(frames[0], np.ndarray):  # older processors want a list of videos for each text
+            (frames,) = frames
         if settings["do_resize"]:
             longest = settings["size"]["longest_edge"]
             fitted = get_resize_output_image_size(frames[0].transpose(2, 0, 1), longest)[::-1]
