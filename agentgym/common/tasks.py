@@ -41,7 +41,7 @@ def chosen_task(options: dict[str, Any] | None) -> str | None:
             raise unknown("reset option", name, ["task_id"])
     task_id = (options or {}).get("task_id")
     if task_id is not None and not isinstance(task_id, str):
-        listed = isinstance(task_id, list | tuple) or getattr(task_id, "ndim", 0)
+        listed = isinstance(task_id, list | tuple) or bool(getattr(task_id, "ndim", None))
         advice = " A list is for a vector environment, which gives one to each lane." if listed else ""
         raise InputError(f"A task id is a string, as in env.unwrapped.task_ids, not {task_id!r}.{advice}")
     return None if task_id is None else str(task_id)

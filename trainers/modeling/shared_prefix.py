@@ -63,9 +63,9 @@ class SharedPrefix:
         return _AfterPrefix(self.length, tree, ([held for _, held in pair] for pair in self._layers))
 
     def backward(self) -> None:
-        pairs = [(each, held.grad) for pair in self._layers for each, held in pair if each.requires_grad]
-        if pairs := [(each, gradient) for each, gradient in pairs if gradient is not None]:
-            torch.autograd.backward(*zip(*pairs, strict=True))
+        pairs = [(each, held) for pair in self._layers for each, held in pair if each.requires_grad]
+        reached = [(each, held.grad) for each, held in pairs if held.grad is not None]
+        torch.autograd.backward([each for each, _ in reached], [gradient for _, gradient in reached])
 
 
 @dataclass

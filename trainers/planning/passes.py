@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from trainers.modeling.logits import logits_per_chunk
+from trainers.modeling.recomputing import recomputes
 from trainers.planning.shapes import Shape, Stack
 
 
@@ -16,17 +17,15 @@ class Load:
     media: int  # tokens that stand for images or sound
 
 
-def saved_by_layer(stack: Stack, tokens: int, keys: int, width: int, adapter: bool) -> int:
-    """What one layer keeps for the backward pass."""
+def saved_by_layer(stack: Stack, tokens: int, keys: int, width: int, adapter: bool, recomputes: bool) -> int:
+    """What one layer keeps for the backward pass. `recomputes` is as in `modeling.recomputing`."""
     # A norm keeps its input in float32, and its result too if its own weight is trained.
     normalised = 2 * stack.hidden + (stack.queries + stack.keys) * stack.normalises_heads
-    norms = normalised * (4 if adapter else 8)
+    norms = normalised * (4 if adapter or recomputes else 8)
     # In float32 the projections of one input share it. In bfloat16 each keeps a cast of its own.
-    inputs = (2 if width == 4 else 5) * stack.hidden
-    return (
-        tokens * (norms + width * (inputs + 3 * stack.queries + 4 * stack.mlp))
-        + keys * width * 2 * stack.keys
-    )
+    inputs = (5 if width == 2 else 0 if recomputes and not adapter else 2) * stack.hidden
+    mlp = (2 if recomputes else 4) * stack.mlp
+    return tokens * (norms + width * (inputs + 3 * stack.queries + mlp)) + keys * width * 2 * stack.keys
 
 
 def working(stack: Stack, tokens: int, keys: int, width: int) -> int:
@@ -40,11 +39,14 @@ def forward(shape: Shape, load: Load, width: int) -> int:
     return max(working(stack, tokens, keys, width) for stack, tokens, keys in _stacks(shape, load))
 
 
-def backward(shape: Shape, load: Load, width: int, adapter: bool, checkpointing: bool, towers: bool) -> int:
+def backward(
+    shape: Shape, load: Load, width: int, adapter: bool, checkpointing: bool, towers: bool, device_type: str
+) -> int:
     """The activations of a pass with a gradient, which reaches the towers only with `towers`."""
     kept = rerun = 0
+    lean = recomputes(device_type, shape.parameters) and not checkpointing
     for stack, tokens, keys in _stacks(shape, load)[: None if towers else 1]:
-        layer = saved_by_layer(stack, tokens, keys, width, adapter)
+        layer = saved_by_layer(stack, tokens, keys, width, adapter, lean)
         kept += stack.layers * (4 * stack.hidden * tokens if checkpointing else layer)
         rerun = max(rerun, layer * checkpointing)
     return kept + rerun + forward(shape, load, width)

@@ -34,7 +34,7 @@ _CUDA = 1 * GB  # on the card: the context, cuBLAS's workspace and CUDA graphs. 
 _VLLM_ASLEEP = 1.5 * GB  # its own context and graphs
 _VLLM_OWN_CARD_SHARE = 0.85
 _PREFILL_TOKENS = {"cpu": 2048, "cuda": 16384}
-_ONE_STEP = ("agentgym/Math-v0", "agentgym/VideoQA-v0", "agentgym/Code-v0", "agentgym/Reasoning-v0")
+_ONE_STEP = {f"agentgym/{name}-v0" for name in ("Code", "Math", "Prompts", "Reasoning", "VideoQA")}
 
 
 @dataclass(frozen=True)
@@ -254,8 +254,8 @@ class Budget:
         if halved and config.algorithm.compares_rollouts and not takes_several_steps(config.learner):
             tasks = math.ceil(tasks / 2)  # the learner runs the two halves of a minibatch apart
         tokens = max(budget, context)
-        default = config.env in _ONE_STEP and not config.env_args.get("python")
-        steps = config.rollout.max_steps or config.env_args.get("max_steps", int(default))
+        default = config.env in _ONE_STEP and not any(map(config.env_args.get, ("python", "tools")))
+        steps = config.rollout.max_steps or config.env_args.get("max_steps") or int(default)
         if steps == 1 and config.algorithm.compares_rollouts:
             of_group = context + (group - 1) * reply  # a group's prompt is run once
             tokens = min(tokens, tasks * of_group)
@@ -291,12 +291,15 @@ class Budget:
         towers = not self.config.vision.frozen
         parts = {
             "gradients": self.trained,
-            "activations": passes.backward(shape, load, width, self.adapter, checkpointing, towers),
+            "activations": passes.backward(
+                shape, load, width, self.adapter, checkpointing, towers, self.machine.device
+            ),
             "logits": passes.logits(shape, load.replies, self.machine.device, copies_of_logits),
             **self._gathered(shape, with_gradients=not self.adapter),
         }
         head = shape.vocabulary * shape.text.hidden
-        if not self.adapter:  # each pass makes a gradient of the embedding's size, and then adds it
+        # Each pass makes a gradient of the embedding's size, unless all of it can be added in place.
+        if not (self.adapter or (self.machine.device == "cpu" and width == 4 and self.ranks == 1)):
             parts["workspace"] = 4 * head
         if width == 2 and not self.adapter and self.ranks == 1:
             layers = shape.text.layer_parameters if checkpointing else shape.parameters

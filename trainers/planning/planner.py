@@ -254,8 +254,9 @@ def _other_changes(configs: list[TrainConfig]) -> Iterator[Changes]:
 def _changed(config: TrainConfig, changes: Changes) -> TrainConfig:
     for name, value in changes.items():
         section, _, key = name.partition(".")
-        if hasattr(table := getattr(config, section, None), key):
-            config = replace(config, **{section: replace(table, **{key: value})})  # type: ignore[type-var]
+        table: Any = getattr(config, section, None)
+        if hasattr(table, key):
+            config = replace(config, **{section: replace(table, **{key: value})})
     return config
 
 

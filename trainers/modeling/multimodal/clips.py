@@ -90,7 +90,7 @@ class OmniClips(Clips):
             )
 
     def prepare(self, clip: Clip) -> Prepared:
-        processed = {}
+        processed: dict[str, Any] = {}
         if clip.frames:
             processed |= self._process(clip, self._processor.video_token, videos=[clip.frames])
         if len(clip.audio):

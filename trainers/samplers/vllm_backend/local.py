@@ -114,7 +114,8 @@ class LocalEngine:
 
     def wait(self) -> None:
         """The engine decodes in its own process. Each `step` here only reads the results of one there."""
-        deadline, ended = time.monotonic() + WAIT_SECONDS, []
+        deadline = time.monotonic() + WAIT_SECONDS
+        ended: list[Any] = []
         while self._running and not ended:  # with nothing running, `step` would never return
             with _failing_to("sample"):
                 ended = self._llm.llm_engine.step()
