@@ -26,9 +26,11 @@ ReadShape = Callable[[str, LoraSettings, bool], Shape]
 
 GB = 1e9
 # These depend on the lengths that the data really has. A run needs the other parts whatever its data.
-BY_LENGTH = ("activations", "logits", "KV cache", "casts", "workspace")
+BY_LENGTH = ("activations", "fragmentation", "logits", "KV cache", "casts", "workspace")
 
-_PROCESS = 0.5 * GB  # Python with torch, transformers and a tokenizer
+_PROCESS = 0.65 * GB  # Python with torch, transformers and a tokenizer
+# The gaps that malloc leaves between activations, as a share of them. Fitted to SmolLM2-135M under glibc.
+_GAPS, _GAPS_WITH_ADAPTER = 0.5, 1.5
 _PROCESS_WITH_CUDA = 3 * GB
 _CUDA = 1 * GB  # on the card: the context, cuBLAS's workspace and CUDA graphs. As much again for NCCL
 _VLLM_ASLEEP = 1.5 * GB  # its own context and graphs
@@ -297,6 +299,8 @@ class Budget:
             "logits": passes.logits(shape, load.replies, self.machine.device, copies_of_logits),
             **self._gathered(shape, with_gradients=not self.adapter),
         }
+        if self.machine.device == "cpu":
+            parts["fragmentation"] = parts["activations"] * (_GAPS_WITH_ADAPTER if self.adapter else _GAPS)
         head = shape.vocabulary * shape.text.hidden
         # Each pass makes a gradient of the embedding's size, unless all of it can be added in place.
         if not (self.adapter or (self.machine.device == "cpu" and width == 4 and self.ranks == 1)):
