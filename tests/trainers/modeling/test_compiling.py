@@ -4,10 +4,11 @@ from functools import partial
 
 import pytest
 import torch
-from trainer_kit import relative_error, roll_out, steps_of, tiny_policy
+from trainer_kit import COIN, relative_error, roll_out, save_policy, small_config, steps_of, tiny_policy
 
 import trainers.learner.learner
 from agentgym import InputError
+from trainers import train
 from trainers.config.settings import LearnerSettings
 from trainers.learner.learner import Learner
 from trainers.modeling.compiling import compiled_layers
@@ -59,3 +60,13 @@ def test_a_missing_compiler_names_the_setting(use_backend):
     with pytest.raises(InputError, match=r"No working C\+\+ compiler.*without hardware.compile"):
         gradient(policy, steps_of(roll_out(policy, steps=1)), True)
     assert not any("forward" in vars(layer) for layer in policy.model.modules())
+
+
+def test_the_setting_reaches_the_learner(use_backend, tmp_path):
+    graphs = []
+    use_backend(lambda graph, _: graphs.append(graph) or graph)
+    settings = {"env": COIN, "model": save_policy(tiny_policy(), tmp_path / "tiny"), "updates": 1}
+    small = {"rollout": {"tasks": 1, "group_size": 2}, "sampling": {"max_new_tokens": 2}}
+    config = small_config("trainer_kit:NeverFlat", settings, small, {"hardware": {"compile": True}})
+    train(config, tmp_path / "run", quiet=True)
+    assert graphs

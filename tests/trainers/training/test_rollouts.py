@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import gymnasium as gym
 import pytest
-from trainer_kit import save_policy, small_config, tiny_policy
+from trainer_kit import save_policy, small_config, tiny_policy, weights_of
 
+from trainers import train
 from trainers.algorithms.grpo import Grpo
 from trainers.data.records import Task
 from trainers.distributed.ranks import Ranks
 from trainers.modeling.models import load_policy
+from trainers.samplers.torch_backend import sampler
 from trainers.training.rollout_worker import Collectors
 from trainers.training.rollouts import open_rollouts
 
@@ -91,3 +93,26 @@ def test_a_win_reported_on_one_rank_makes_silence_a_loss_on_the_other(tiny):
     config = small_config("grpo", settings, {"model": tiny, "chat": {"template": "compact"}})
     for groups in collect(config, 2)[1]:
         assert [rollout.success for group in groups for rollout in group.trajectories] == [1, 1, 0, 0]
+
+
+@pytest.mark.parametrize(("instant", "same"), [(False, True), (True, False)])
+def test_where_timing_decides_the_batches_their_rounding_reaches_no_weight(
+    instant, same, tiny, tmp_path, monkeypatch
+):
+    def rounded_otherwise(*arguments, real=sampler.draw):
+        tokens, logprobs = real(*arguments)
+        return tokens, logprobs - 1e-5
+
+    settings = {
+        "env": "coin_envs:Coin",
+        "env_args": {"instant": instant},
+        "model": tiny,
+        "updates": 2,
+        "rollout": {"tasks": 2, "group_size": 4},
+        "sampling": {"max_new_tokens": 4},
+        "learner": {"minibatches": 2, "lr": 1e-3},
+    }
+    train(small_config("trainer_kit:NeverFlat", settings), tmp_path / "one", quiet=True)
+    monkeypatch.setattr(sampler, "draw", rounded_otherwise)
+    train(small_config("trainer_kit:NeverFlat", settings), tmp_path / "other", quiet=True)
+    assert (weights_of(tmp_path / "one") == weights_of(tmp_path / "other")) == same
