@@ -158,6 +158,7 @@ def without_work(monkeypatch, tmp_path):
     stop("cli.evaluate", "evaluate_suite", check_suite)
     stop("sweeps.sweeping", "sweep", lambda file, *_: read_plan(file, SweepFolder(tmp_path)))
     stop("cli.play", "play", lambda env, env_args, **_: check_environment(env, env_args))
+    stop("planning.planner", "plan")
     stop("cli.listing", "show_listing")
     stop("cli.check", "check_env", check_environment)
     stop("cli.doctor", "show_diagnosis")

@@ -33,7 +33,11 @@ class E5Encoder:
         try:
             with torch.random.fork_rng(devices=[]):  # loading must not advance a trainer's generator
                 model = transformers.AutoModel.from_pretrained(
-                    self.name, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
+                    self.name,
+                    dtype=torch.float32,
+                    use_safetensors=True,
+                    use_kernels=False,
+                    trust_remote_code=False,
                 )
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
         except Exception as error:  # the hub, transformers and safetensors share no error type

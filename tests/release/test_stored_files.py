@@ -90,10 +90,13 @@ def test_stored_settings_and_checkpoints_train_as_they_did(name):
 
 @pytest.mark.parametrize("name", [*EXPECTED["reruns"], *EXPECTED["resumes"]])
 def test_they_run_about_as_many_tokens(name):
-    """`grad_agreement` runs the first minibatch in two halves, and each runs the prefix that both share."""
+    """`grad_agreement` runs the first minibatch in two halves, and each runs the prefix that both share.
+
+    A prompt that fills several micro-batches is now run only once.
+    """
     released, current = ([row.get("trained_tokens") for row in side["metrics"]] for side in trained(name))
     for before, now in zip(released, current, strict=True):
-        assert now == before or before < now < 1.2 * before
+        assert now == before or 0.8 * before < now < 1.2 * before
 
 
 @pytest.mark.parametrize("env", EXPECTED["data_hashes"])

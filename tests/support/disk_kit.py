@@ -109,7 +109,7 @@ class Trials:
         yield self.with_too_little("sweep", file_size, 3 * PAGE, "--jobs", 1)
 
     def filling_midway(self):
-        for room in (3 * PAGE, 4 * PAGE, size_of(self.whole) // 2):
+        for room in (3 * PAGE, 4 * PAGE, 5 * PAGE, size_of(self.whole) // 2):
             yield self.with_too_little("train", free_space, room)
         # The weights of the final model fit, and its tokenizer does not.
         shutil.copytree(self.whole, self.out, ignore=shutil.ignore_patterns("model"))

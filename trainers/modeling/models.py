@@ -34,6 +34,8 @@ from trainers.storage import checkpoints
 transformers.utils.logging.disable_progress_bar()
 
 LARGE_FOR_A_CPU = 50_000_000  # parameters
+# The other weight format is a pickle. Kernels are code from the hub, chosen for inference alone.
+LOADING = {"use_safetensors": True, "trust_remote_code": False, "use_kernels": False}
 
 
 def choose_device(name: str) -> torch.device:
@@ -168,10 +170,7 @@ def _open(name: str, dtype: torch.dtype | str, merge: bool = True) -> tuple[Any,
                 model, "merge_and_unload"
             ) else model, location
         config = _open_config(location)
-        # Safetensors only: the other weight format is a pickle.
-        return model_class(config).from_pretrained(
-            location, config=config, dtype=dtype, use_safetensors=True, trust_remote_code=False
-        ), location
+        return model_class(config).from_pretrained(location, config=config, dtype=dtype, **LOADING), location
 
 
 def _open_mapped(name: str) -> tuple[Any, str] | None:

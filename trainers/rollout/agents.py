@@ -12,7 +12,7 @@ from trainers.data.records import Step
 from trainers.modeling.encoding import Encoder
 from trainers.rollout.collector import Episode, Move
 from trainers.rollout.environments import env_attribute
-from trainers.samplers.base import Completion, ContinuousSampler, Request, Sampler
+from trainers.samplers.base import Completion, ContinuousSampler, Request, Sampler, is_continuous
 from wrappers import Chat
 
 
@@ -37,7 +37,7 @@ class ModelAgent:
     def begin_replies(self, episodes: Sequence[Episode]) -> Sequence[Move | Future[Move]]:
         """As `act`, but with futures, which `sample_more` resolves one by one."""
         # A subclass's own `act` must not be passed over, and not every sampler takes requests singly.
-        if type(self).act is not ModelAgent.act or not hasattr(self._sampler, "submit"):
+        if type(self).act is not ModelAgent.act or not is_continuous(self._sampler):
             return self.act(episodes)
         for episode, request in self._fitting_requests(episodes).items():
             self._pending[episode] = (

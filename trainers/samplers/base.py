@@ -71,6 +71,14 @@ class ContinuousSampler(Sampler, Protocol):
         """Sample a few tokens, and resolve the futures of the replies that end. It soon returns."""
 
 
+def is_continuous(sampler: Sampler) -> bool:
+    """Whether it takes requests singly. A `generate` that overrides such a sampler's must still be called."""
+    for holder in (sampler, *type(sampler).__mro__):
+        if names := {"submit", "generate"} & getattr(holder, "__dict__", {}).keys():
+            return "submit" in names
+    return False
+
+
 def wait_for(sampler: ContinuousSampler, requests: Sequence[Request]) -> list[Completion]:
     """`Sampler.generate`, for a continuous sampler."""
     futures = [sampler.submit(request) for request in requests]

@@ -5,9 +5,11 @@ import torch
 from torch.nn.attention.bias import CausalBias
 from trainer_kit import tiny_policy
 
+from trainers.config.settings import HardwareSettings
 from trainers.data.records import Step
 from trainers.modeling import attention, in_place_gradients, recomputing
 from trainers.modeling import policy as policy_module
+from trainers.modeling.models import load_policy
 from trainers.modeling.packing import Sample, pack
 from trainers.modeling.policy import Policy
 
@@ -102,3 +104,7 @@ def test_recomputing_keeps_less_and_gives_the_same_gradient(frozen, dtype, monke
 
     width = tiny.model.config.intermediate_size * tiny.model.config.num_hidden_layers
     assert kept_by(plain) - kept_by(lean) >= 2 * width * len(OPENING) * dtype.itemsize
+
+
+def test_no_kernel_is_taken_from_the_hub():
+    assert not load_policy("nano", HardwareSettings("cpu")).model.use_kernels

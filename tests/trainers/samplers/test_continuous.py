@@ -170,3 +170,11 @@ def test_an_agent_that_overrides_act_is_not_passed_over(policy):
     with closing(Collector(lambda: make_chat(COIN, {}, COMPACT), 2)) as collector:
         groups = collector.collect(agent, [Task("0", 0)], 3)
     assert [step.action for step in steps_of(groups)] == ["a"] * 3
+
+
+def test_nor_is_a_sampler_that_overrides_generate(policy):
+    class Terse(TorchSampler):
+        def generate(self, requests):
+            return super().generate([replace(request, max_new_tokens=1) for request in requests])
+
+    assert [len(step.ids) for step in steps_of(play(Terse(policy), policy, COIN, {}, 2, "0", 3))] == [1] * 3

@@ -125,6 +125,7 @@ def test_an_adapter_stays_off_the_disk_if_there_is_room(free, chosen, tmp_path, 
 )
 def test_a_stream_becomes_the_checkpoints_tensors_as_it_is_read(architecture, shape, at_once, tmp_path):
     policy = tiny_policy(architecture, **shape)
+    policy.model.requires_grad_()  # as a run does
     model = VllmModel(save_policy(policy, tmp_path), policy.model.config, policy.tokenizer, None)
     sent = Counted(dict(policy.stream_weights().items()))
     converted = model.as_checkpoint(sent.stream, {})

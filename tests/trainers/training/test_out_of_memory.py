@@ -16,7 +16,7 @@ from trainers.learner import optimizer
 from trainers.learner.critic import Critic
 from trainers.learner.learner import Learner
 from trainers.modeling import models, scorer
-from trainers.rollout.agents import ModelAgent
+from trainers.samplers.torch_backend.sampler import TorchSampler
 from trainers.storage.run_folder import RunFolder, numbered_files
 from trainers.training import checkpointing, rollback
 
@@ -69,7 +69,7 @@ def stopped(case, folder, out, message, *where, **when):
 
 
 FAULTS = {
-    "rollouts": ("reference", "GPU .* rollouts.*hardware.slots", ModelAgent, "act", 3, 2),
+    "rollouts": ("reference", "GPU .* rollouts.*hardware.slots", TorchSampler, "advance", 3, 2),
     "credit": ("stepopsd", "credit.*learner.micro_batch_tokens", scorer, "score_steps", 3, 1),
     "first minibatch": ("reference", "update.*learner.micro_batch_tokens", Learner, "_loss_of", 3, 2),
     "second minibatch": ("reference", "learner.gradient_checkpointing", optimizer, "clip_grad_norm_", 3, 2),
@@ -115,7 +115,7 @@ def test_moments_that_were_half_made_in_the_first_step_are_not_saved(folder, tmp
 
 
 def test_the_command_says_it_in_a_line_and_resumes_with_the_lowered_settings(folder, tmp_path, capsys):
-    assert stopped("reference", folder, tmp_path, "rollouts", ModelAgent, "act", 2) == [1]
+    assert stopped("reference", folder, tmp_path, "rollouts", TorchSampler, "advance", 2) == [1]
     command = ["train", "grpo", "--out", str(tmp_path), "--resume"]
     with pytest.MonkeyPatch.context() as patch:
         failing(patch, Learner, "_loss_of", 1, fail=on_the_host)
@@ -130,7 +130,7 @@ def test_the_command_says_it_in_a_line_and_resumes_with_the_lowered_settings(fol
 
 
 def test_evaluation_names_its_own_setting(folder, tmp_path, capsys, monkeypatch):
-    failing(monkeypatch, ModelAgent, "act", 1)
+    failing(monkeypatch, TorchSampler, "advance", 1)
     flags = ["--env", "coin_envs:Coin", "--model", str(folder / "policy"), "--limit", "2"]
     assert main(["eval", *flags, "--out", str(tmp_path / "eval.json")]) == 1
     assert "GPU ran out of memory in evaluation. Lower hardware.slots" in capsys.readouterr().err
@@ -138,7 +138,7 @@ def test_evaluation_names_its_own_setting(folder, tmp_path, capsys, monkeypatch)
 
 def test_an_evaluation_in_training_saves_the_update_before_it(folder, tmp_path, monkeypatch):
     config = case_config("reference", folder)
-    failing(monkeypatch, ModelAgent, "act", 2)
+    failing(monkeypatch, TorchSampler, "advance", 2)
     with pytest.raises(OutOfMemory, match="in evaluation"):
         train(replace(config, eval=replace(config.eval, episodes=2, every=1)), tmp_path, quiet=True)
     assert list(numbered_files(tmp_path / "checkpoints")) == [1]

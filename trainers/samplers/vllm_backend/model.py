@@ -114,7 +114,7 @@ class VllmModel:
 
     def _open(self, **options: Any) -> Any:
         kind = models.model_class(self.architecture)
-        return kind.from_pretrained(self.location, use_safetensors=True, trust_remote_code=False, **options)
+        return kind.from_pretrained(self.location, **models.LOADING, **options)
 
 
 def _with_copy(weights: WeightStream, copy: str, original: str) -> WeightStream:
