@@ -24,11 +24,12 @@ from trainers.modeling.models import choose_device, choose_dtype
 from trainers.modeling.policy import Policy
 from trainers.storage.run_folder import RunFolder
 from trainers.training.loop import run_update
+from trainers.training.rollback import free_host_memory
 from trainers.training.setup import TrainingRun
 
 UPDATES = 2
 _PHASES = ("rollouts", "credit", "learner")
-_ROOM = 0.95  # of the device's memory, that a model of fewer layers may be planned to take
+_ROOM = 0.95  # of the card's memory and of the host's, that a model may be planned to take
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ def measure(case: Case, matrix_rate: float, folder: Path) -> dict[str, Any]:
     whole = shaped_config(name, case.small).get_text_config().num_hidden_layers
     layers, planned = _most_layers(config, name, case.small, whole)
     if not layers:
-        return {"skipped": f"One layer needs {planned['peak_gb']:.1f} of the {planned['card_gb']:.1f} GB."}
+        return {
+            "skipped": f"One layer needs {planned['peak_gb']:.1f} GB, and {planned['host_gb']:.1f} on the host."
+        }
     shape, dtype = shaped_config(name, case.small, layers), choose_dtype(config.hardware.dtype, device)
     write_model(shape, case.workload.reply, folder / "model", device, dtype)
     with ExitStack() as stack:
@@ -100,12 +103,14 @@ def _most_layers(config: TrainConfig, name: str, small: bool, whole: int) -> tup
         shaped_config(name, small, layers).save_pretrained(config.model)
         return plan(config, card_gb=1e6)  # a plan that fits spends no time on advice
 
-    shaped_config(name, small).save_pretrained(config.model)
-    if (in_full := plan(config))["fits"]:
-        return whole, in_full
-    room = _ROOM * in_full["card_gb"]
-    layers = bisect_left(range(1, whole), True, key=lambda count: planned(count)["peak_gb"] > room)
-    return layers, planned(max(layers, 1)) | {"card_gb": in_full["card_gb"]}
+    def too_large(layers: int) -> bool:
+        found = planned(layers)
+        return found["peak_gb"] > _ROOM * card_gb or (not small and found["host_gb"] > _ROOM * host_gb)
+
+    shaped_config(name, small, 1).save_pretrained(config.model)
+    card_gb, host_gb = plan(config)["card_gb"], free_host_memory() / GB
+    layers = bisect_left(range(1, whole), True, key=too_large) if too_large(whole) else whole
+    return layers, planned(max(layers, 1))
 
 
 def _update(run: TrainingRun, number: int, matrix_rate: float, idle: Any) -> dict[str, Any]:
