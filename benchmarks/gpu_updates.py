@@ -48,9 +48,7 @@ def measure(case: Case, matrix_rate: float, folder: Path) -> dict[str, Any]:
     whole = shaped_config(name, case.small).get_text_config().num_hidden_layers
     layers, planned = _most_layers(config, name, case.small, whole)
     if not layers:
-        return {
-            "skipped": f"One layer needs {planned['peak_gb']:.1f} GB, and {planned['host_gb']:.1f} on the host."
-        }
+        return {"skipped": "One layer needs {peak_gb} GB, and {host_gb} on the host.".format(**planned)}
     shape, dtype = shaped_config(name, case.small, layers), choose_dtype(config.hardware.dtype, device)
     write_model(shape, case.workload.reply, folder / "model", device, dtype)
     with ExitStack() as stack:
