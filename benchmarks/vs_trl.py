@@ -75,6 +75,7 @@ def main(
     multi_turn_updates: int = 1,
     micro_batch_tokens: tuple[int, int] = (256, 1536),
     trl_batch: int = 8,
+    workloads: tuple[str, ...] = WORKLOADS,
 ) -> None:
     """
     Args:
@@ -86,6 +87,7 @@ def main(
         multi_turn_updates: The first is timed only if it is the only one.
         micro_batch_tokens: agentgym's tokens a pass, for one turn and for many.
         trl_batch: TRL's rollouts a pass. 8 is its default.
+        workloads: Those to run.
     """
     for path in (gsm8k, alfworld):
         if not path.exists():
@@ -103,7 +105,7 @@ def main(
         (folder / "job.json").write_text(json.dumps(settings | data))
         result: dict[str, Any] = {"format": 1, "gradient_error": check_gradients(pythons, folder)}
         ratios = []
-        for workload in WORKLOADS:
+        for workload in workloads:
             ours = measure(sys.executable, "agentgym", workload, folder)
             theirs = {name: measure(python, "trl", workload, folder) for name, python in pythons.items()}
             fastest = min(side["seconds_an_update"] for side in theirs.values())

@@ -10,7 +10,7 @@ from trainers.distributed.sharding import local_part
 from trainers.modeling.packing import Sample
 from trainers.modeling.policy import Policy
 
-_MOST_VALUES = 2**22  # a larger gradient is sampled at a stride, so that no second copy of it is held
+_MOST_VALUES = 2**21  # a larger gradient is sampled at a stride, so that no second copy of it is held
 
 
 def split_by_task(samples: Sequence[Sample]) -> list[list[Sample]]:
@@ -38,7 +38,8 @@ def agreement(policy: Policy, first: Tensor, both: Tensor) -> float:
     ranks, halves = policy.ranks, torch.stack([first, both - first])
     if ranks.replicated:
         halves = ranks.mean(halves)
-    products = halves.double() @ halves.double().T
+    # In pieces, as this comes at the update's peak of memory.
+    products = torch.stack([part @ part.T for part in map(Tensor.double, halves.split(2**16, dim=1))]).sum(0)
     if ranks.sharded:
         products = ranks.mean(products)
     (first_square, dot), (_, second_square) = products.tolist()
