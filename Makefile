@@ -114,7 +114,7 @@ test-vllm: .venv-vllm/installed
 
 # These two download nothing. To use packages that are already there: make test-gpu GPU_PYTHON=python3
 test-gpu: $(if $(GPU_PYTHON),,install)
-	$(or $(GPU_PYTHON),$(BIN)/python) -m pytest -m gpu $(addprefix tests/trainers/,samplers/test_decoding.py learner/test_learner.py training/test_device.py)
+	$(or $(GPU_PYTHON),$(BIN)/python) -m pytest -m gpu $(addprefix tests/trainers/,samplers/test_decoding.py learner/test_learner.py training/test_device.py training/test_offloading.py)
 
 bench-gpu: $(if $(GPU_PYTHON),,install)
 	$(or $(GPU_PYTHON),$(BIN)/python) -m benchmarks.gpu
