@@ -4,7 +4,6 @@ Each run is a process of its own, and makes two updates, saves a checkpoint and 
 is for the longest lengths that the settings allow, so every prompt and reply here is that long.
 """
 
-import resource
 import sys
 import tempfile
 import zlib
@@ -13,9 +12,11 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import torch
 import tyro
 from transformers import AutoTokenizer
 
+from benchmarks.gpu_meters import peak_bytes
 from trainers import plan, read_groups, resolve, train
 from trainers.config.settings import merge
 from trainers.data.records import steps_of
@@ -57,7 +58,7 @@ def measure(model: str, case: str, tasks: int, words: int, reply: int) -> tuple[
     config = resolve("grpo", **merge(settings, CASES[case], {"sampling": {"max_context": context}}))
     with tempfile.TemporaryDirectory() as out:
         train(config, out, quiet=True)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        peak = peak_bytes(torch.device("cpu"))
         groups = read_groups(Path(out) / "trajectories/000002.jsonl.gz")
     lengths = {len(step.context) + len(step.ids) for group in groups for step in steps_of(group.completed)}
     if max(lengths) != context:

@@ -116,6 +116,10 @@ class VllmSettings(Section):
     staging: str = ""
     """The folder for transferred weights, which a server must see too. By default, the temporary one."""
 
+    def share_of_card(self, own_card: bool) -> float:
+        """An engine takes most of a card of its own. The rest is for weights on their way in."""
+        return max(self.memory_share, 0.85) if own_card else self.memory_share
+
 
 @dataclass
 class ClusterSettings(Section):

@@ -104,10 +104,7 @@ class Policy:
     def whole_weights(self, dtype: torch.dtype | None = None) -> Weights:
         """The trainable weights by name, as `dtype`. Shards are gathered on the CPU."""
         device = "cpu" if self.ranks.sharded else self.device
-        return {
-            name: sharding.whole(weight.detach()).to(device, dtype or weight.dtype)
-            for name, weight in self.trainable().items()
-        }
+        return {name: weight.to(device) for name, weight in self.stream_weights(dtype).items()}
 
     def stream_weights(self, dtype: torch.dtype | None = None) -> WeightStream:
         """The trainable weights as `dtype`, on this device. If they are sharded, every rank must read all."""

@@ -20,6 +20,7 @@ from trainers.modeling.scorer import NO_GRAD_BUDGET_SCALE
 from trainers.planning import passes
 from trainers.planning.passes import Load
 from trainers.planning.shapes import Shape
+from trainers.samplers.torch_backend.prefill import prefill_tokens
 
 Parts = dict[str, float]
 ReadShape = Callable[[str, LoraSettings, bool], Shape]
@@ -34,8 +35,6 @@ _GAPS, _GAPS_WITH_ADAPTER = 0.5, 1.5
 _PROCESS_WITH_CUDA = 3 * GB
 _CUDA = 1 * GB  # on the card: the context, cuBLAS's workspace and CUDA graphs. As much again for NCCL
 _VLLM_ASLEEP = 1.5 * GB  # its own context and graphs
-_VLLM_OWN_CARD_SHARE = 0.85
-_PREFILL_TOKENS = {"cpu": 2048, "cuda": 16384}
 _ONE_STEP = {f"agentgym/{name}-v0" for name in ("Code", "Math", "Prompts", "Reasoning", "VideoQA")}
 
 
@@ -232,7 +231,7 @@ class Budget:
         return parts | {"KV cache": cache, "activations": running + growing, "logits": self._sampled_logits()}
 
     def _vllm_share(self, own_card: bool) -> float:
-        return max(self.config.vllm.memory_share, _VLLM_OWN_CARD_SHARE * own_card) * self.machine.memory
+        return self.config.vllm.share_of_card(own_card) * self.machine.memory
 
     def slots(self) -> int:
         config = self.config
@@ -243,7 +242,7 @@ class Budget:
 
     def _prefill(self) -> Load:
         prompt = self.context - self.reply
-        tokens = min(max(_PREFILL_TOKENS[self.machine.device], self.context), self.slots() * prompt)
+        tokens = min(max(prefill_tokens(self.machine.device), self.context), self.slots() * prompt)
         return Load(tokens, 0, 0, tokens)
 
     def _sampled_logits(self) -> float:

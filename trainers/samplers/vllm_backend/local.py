@@ -26,7 +26,6 @@ from trainers.samplers.vllm_backend.model import VllmModel
 from trainers.samplers.vllm_backend.sampler import WAIT_SECONDS, Adapter, Generation, Prompt
 from trainers.samplers.vllm_backend.weight_pipe import WORKER_EXTENSION, pipe_weights
 
-_OWN_CARD_SHARE = 0.85  # the rest is for weights on their way in
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
@@ -49,8 +48,7 @@ class LocalEngine:
         if settings.transfer in ("ipc", "nccl") and self._device.type != "cuda":
             raise InputError(f"vllm.transfer = {settings.transfer} needs a CUDA card. Use files.")
         if own_card and self._device.type == "cuda":
-            share = max(settings.memory_share, _OWN_CARD_SHARE)
-            settings = replace(settings, memory_share=share, sleep=False)
+            settings = replace(settings, memory_share=settings.share_of_card(own_card), sleep=False)
         self._ipc = settings.transfer == "ipc"
         options: dict[str, Any] = {
             "dtype": str(self._dtype).removeprefix("torch."),
