@@ -23,15 +23,20 @@ _OPEN_FILES = 32
 
 
 class ForkServer:
-    """Its methods are the requests that a `Session` makes."""
+    """Its methods are the requests that a `Session` makes.
 
-    def __init__(self, root: str, isolation: Isolation | None) -> None:
-        self._root, self._isolation = root, isolation
+    It has no files between sessions, since it outlives an environment's `close` and may be killed while idle.
+    """
+
+    def __init__(self, isolation: Isolation | None) -> None:
+        self._isolation = isolation
         self._running: set[int] = set()
+        self._folders: set[str] = set()
 
     def prepare(self) -> str:
         """A new folder for a process: its pipes, its standard streams, and `home`, where it works."""
-        folder = Path(tempfile.mkdtemp(dir=self._root))
+        folder = Path(tempfile.mkdtemp(prefix="agentgym-sandbox-"))
+        self._folders.add(str(folder))
         (folder / "home").mkdir()
         for name in ("requests", "replies"):
             os.mkfifo(folder / name)
@@ -61,11 +66,13 @@ class ForkServer:
             os.waitpid(pid, 0)
             self._running.remove(pid)
         shutil.rmtree(folder, ignore_errors=True)
+        self._folders.discard(folder)
 
     def close(self) -> None:
         for pid in self._running:
             os.kill(pid, signal.SIGKILL)
-        self.end(None, self._root)
+        for folder in list(self._folders):
+            self.end(None, folder)
 
     def _become_guest(self, folder: str, memory_mb: int, requests: int, replies: int) -> NoReturn:
         try:
@@ -104,7 +111,7 @@ def main(parent: Any) -> None:
         importlib.import_module(name)
     parent.send("imported")
     isolation = Isolation(all_packages) if parent.receive() else None
-    server = ForkServer(tempfile.mkdtemp(prefix="agentgym-sandbox-"), isolation)
+    server = ForkServer(isolation)
     gc.freeze()  # or a fork's first collection would copy every page
     try:
         parent.send("ready")

@@ -148,7 +148,7 @@ def _end(server: WorkerProcess, pid: int | None, folder: Path) -> None:
     try:
         server.request("end", pid, str(folder), seconds=SERVER_SECONDS)
     except WorkerLost as error:
-        shutil.rmtree(folder.parent, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
         raise EnvError(f"The sandbox failed: {error}") from None
 
 

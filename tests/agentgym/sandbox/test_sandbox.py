@@ -187,13 +187,15 @@ def test_without_isolation_files_are_open_but_time_is_limited(tmp_path):
     assert (output, failure.kind) == ("open\n", "time")
 
 
-def test_threads_share_it_and_nothing_is_left():
-    root = Path(BOX.call("os:getcwd")).parents[1]
+def test_threads_share_it_and_nothing_is_left(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(client, "_pools", {})
+    assert tmp_path in Path(BOX.call("os:getcwd")).parents
     descriptors = psutil.Process().num_fds(), server().num_fds()
     with ThreadPoolExecutor(4) as threads:
         outputs = list(threads.map(lambda n: run(f"open('f', 'x'); print({n})"), range(12)))
     assert outputs == [(f"{n}\n", None) for n in range(12)]
-    assert not server().children() and not list(root.iterdir())
+    assert not server().children() and not list(tmp_path.iterdir())
     assert (psutil.Process().num_fds(), server().num_fds()) == descriptors
 
 
@@ -201,10 +203,10 @@ def test_threads_share_it_and_nothing_is_left():
 def test_a_kill_from_outside_is_an_env_error_and_the_next_call_works(victim):
     parent = server()
     with pytest.raises(EnvError), BOX.session() as session:
-        root = Path(session.call("os:getcwd")).parents[1]
+        folder = Path(session.call("os:getcwd")).parent
         os.kill(session.call("os:getpid") if victim == "guest" else parent.pid, signal.SIGKILL)
         session.call("time:sleep", 5)
-    assert root.exists() == (victim == "guest")
+    assert not folder.exists() and folder.parent.exists()
     assert BOX.call("builtins:abs", -1) == 1
 
 
