@@ -86,7 +86,7 @@ test-minecraft: install
 	$(BIN)/python -m pytest -m minecraft tests/agentgym/minecraft/test_contract.py
 
 test-cluster: install
-	$(BIN)/python -m pytest -m cluster $(addprefix tests/trainers/,distributed training/test_stages.py sweeps)
+	$(BIN)/python -m pytest -m cluster $(addprefix tests/trainers/,distributed training sweeps)
 
 # Needs chromium on PATH.
 test-report: install

@@ -280,6 +280,8 @@ class SaveSettings(Section):
     """Send the settings, metrics and evaluations to Weights & Biases."""
     wandb_project: str = ""
     """By default $WANDB_PROJECT, or else agentgym."""
+    background: bool = True
+    """On a GPU, write periodic checkpoints from a copy on the host while training goes on."""
 
 
 def validate(kind: type[T], values: dict[str, Any], prefix: str = "") -> T:

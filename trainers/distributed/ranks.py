@@ -5,7 +5,7 @@ import pickle
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
@@ -33,6 +33,7 @@ class Ranks:
     # An all-gather that replaces torch.distributed among ranks that each hold the whole model.
     exchange: Callable[[Any], list[Any]] | None = None
     mesh: Any = None  # FSDP2's `DeviceMesh`, which `sharding.make_mesh` sets
+    group: Any = None  # the process group of `gather`, if not the default one
 
     @property
     def replicated(self) -> bool:
@@ -58,11 +59,11 @@ class Ranks:
         # An all-gather pads every rank's part to the largest, so large ones are broadcast in turn.
         own = pickle.dumps(value)
         values: list[Any] = [None] * self.size
-        dist.all_gather_object(values, own if len(own) <= _SMALL_BYTES else None)
+        dist.all_gather_object(values, own if len(own) <= _SMALL_BYTES else None, self.group)
         for rank, pickled in enumerate(values):
             box = [own if rank == self.rank else pickled]
             if pickled is None:
-                dist.broadcast_object_list(box, rank)
+                dist.broadcast_object_list(box, rank, self.group)
             values[rank] = value if rank == self.rank else pickle.loads(box[0])
         return values
 
@@ -93,12 +94,17 @@ class Ranks:
         return cast(T, self.together(lambda: work() if self.leads else None)[0])
 
     @contextmanager
+    def for_a_thread(self) -> Iterator["Ranks"]:
+        """Sharded ranks with a group of their own, for another thread's collectives. Else a world of one."""
+        with self._own_group(_GATHER_TIMEOUT) as group:
+            yield replace(self, group=group) if group else ALONE
+
+    @contextmanager
     def roll_call(self) -> Iterator[Callable[[], bool]]:
         """Yield a function that says whether every sharded rank calls it at about the same time.
 
         It has a group of its own, as a rank that does not call it may be inside any other collective.
         """
-        group = dist.new_group(backend="gloo", timeout=_ROLL_CALL_TIMEOUT) if self.sharded else None
 
         def all_present() -> bool:
             try:
@@ -108,8 +114,14 @@ class Ranks:
                 return False
             return True
 
-        try:
+        with self._own_group(_ROLL_CALL_TIMEOUT) as group:
             yield all_present
+
+    @contextmanager
+    def _own_group(self, timeout: timedelta) -> Iterator[Any]:
+        group = dist.new_group(backend="gloo", timeout=timeout) if self.sharded else None
+        try:
+            yield group
         finally:
             if group:
                 dist.destroy_process_group(group)

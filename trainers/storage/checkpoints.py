@@ -60,6 +60,16 @@ class Checkpoint:
     verified: bool = False  # whether it was read from files that have checksums
 
 
+@dataclass(frozen=True)
+class CheckpointFiles:
+    """One rank's part of a checkpoint, ready to be written."""
+
+    update: int
+    state: str  # the text of state.json
+    tensors: dict[str, dict[str, Tensor]]  # by file name
+    size: int  # the bytes of all ranks' tensors
+
+
 class _LazyTensors(Mapping[str, Tensor]):
     """A checkpoint's tensors, each read only when it is asked for.
 
@@ -68,7 +78,7 @@ class _LazyTensors(Mapping[str, Tensor]):
 
     def __init__(self, folder: Path, part: str, shards: int, mesh: Any) -> None:
         self._whole = _open_tensors(folder / f"{part}.safetensors")
-        self._shards = [_open_tensors(_shard_file(folder, part, rank)) for rank in range(shards)]
+        self._shards = [_open_tensors(folder / _shard_file(part, rank)) for rank in range(shards)]
         self._sharded = dict.fromkeys(self._shards[0].keys() if shards else ())
         self._mesh = mesh
 
@@ -96,10 +106,12 @@ class _LazyTensors(Mapping[str, Tensor]):
 def save(
     folder: Path, checkpoint: Checkpoint, keep: int, ranks: Ranks = ALONE, spare: int | None = None
 ) -> None:
-    """Write `checkpoint` under `folder`, and remove all but the latest `keep` and that of update `spare`.
+    """Write `checkpoint` under `folder`, and remove all but the latest `keep` and that of update `spare`."""
+    write(folder, files_of(checkpoint, ranks), ranks, keep, spare)
 
-    Each rank writes its own shards. torch's distributed checkpoints are not used, as they hold a pickle.
-    """
+
+def files_of(checkpoint: Checkpoint, ranks: Ranks) -> CheckpointFiles:
+    """Each rank has its own shards. torch's distributed checkpoints are not used, as they hold a pickle."""
     ranks.together(lambda: _check_finite(checkpoint))
     tensors = {key: value for key, value in checkpoint.algorithm.items() if isinstance(value, Tensor)}
     shards = ranks.mesh.shape[-1] if ranks.sharded else 0  # the other copies of a hybrid mesh write nothing
@@ -112,37 +124,40 @@ def save(
         "shards": shards,
         "algorithm": {key: value for key, value in checkpoint.algorithm.items() if key not in tensors},
     }
-    target = folder / f"{checkpoint.update:06d}"
-
-    def write_own_files(partial: Path) -> dict[str, str]:
-        files: dict[Path, dict[str, Tensor]] = {}
-        for part, named in zip(_PARTS, (checkpoint.learner, tensors), strict=True):
-            if ranks.rank < shards:
-                files[_shard_file(partial, part, ranks.rank)] = {
-                    name: local_part(tensor).contiguous()
-                    for name, tensor in named.items()
-                    if is_sharded(tensor)
-                }
-            if ranks.leads:
-                whole = {name: tensor for name, tensor in named.items() if not is_sharded(tensor)}
-                files[partial / f"{part}.safetensors"] = whole
-        with writing(target):
-            for path, contents in files.items():
-                save_file(contents, path)
-        return checksums.of_files(files)
-
+    files: dict[str, dict[str, Tensor]] = {}
+    for part, named in zip(_PARTS, (checkpoint.learner, tensors), strict=True):
+        if ranks.rank < shards:
+            files[_shard_file(part, ranks.rank)] = {
+                name: local_part(tensor).contiguous() for name, tensor in named.items() if is_sharded(tensor)
+            }
+        if ranks.leads:
+            whole = {name: tensor for name, tensor in named.items() if not is_sharded(tensor)}
+            files[f"{part}.safetensors"] = whole
     size = sum(
         tensor.numel() * tensor.itemsize for tensor in (*checkpoint.learner.values(), *tensors.values())
     )
+    return CheckpointFiles(checkpoint.update, json.dumps(state), files, size)
+
+
+def write(folder: Path, files: CheckpointFiles, ranks: Ranks, keep: int, spare: int | None) -> None:
+    """The part of `save` that uses the disk."""
+    target = folder / f"{files.update:06d}"
+
+    def write_own_files(partial: Path) -> dict[str, str]:
+        with writing(target):
+            for name, tensors in files.tensors.items():
+                save_file(tensors, partial / name)
+        return checksums.of_files(partial / name for name in files.tensors)
+
     # The latest stays until this one is whole. Any other that is due to go can go first.
-    ranks.by_leader(lambda: _make_room(target, size, _beyond(folder, max(keep - 1, 1), spare)))
+    ranks.by_leader(lambda: _make_room(target, files.size, _beyond(folder, max(keep - 1, 1), spare)))
     with ExitStack() as stack:
         partial = ranks.by_leader(lambda: stack.enter_context(atomic_folder(target)))
         written = ranks.together(lambda: write_own_files(partial))
 
         def publish() -> None:
             with writing(target), stack:
-                (partial / "state.json").write_text(json.dumps(state), encoding="utf-8")
+                (partial / "state.json").write_text(files.state, encoding="utf-8")
                 of_state = checksums.of_files([partial / "state.json"])
                 checksums.write(partial, dict(ChainMap(of_state, *written)))
             _remove(_beyond(folder, keep, spare))
@@ -237,5 +252,5 @@ def _checkpoints_in(folder: Path) -> list[Path]:
     return list(numbered_files(folder).values())
 
 
-def _shard_file(folder: Path, part: str, rank: int) -> Path:
-    return folder / f"{part}.rank-{rank}.safetensors"
+def _shard_file(part: str, rank: int) -> str:
+    return f"{part}.rank-{rank}.safetensors"

@@ -1,8 +1,9 @@
 """Saving a run's state between updates or when it stops, and resuming from it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -19,6 +20,7 @@ from trainers.learner.optimizer import Optimizer
 from trainers.storage import checkpoints
 from trainers.storage.run_folder import RunFolder
 from trainers.training import rollback
+from trainers.training.background_writer import BackgroundWriter
 
 _CHEAP_BYTES = 2**28  # a state of this size is copied in every update, whatever the risk
 
@@ -43,6 +45,7 @@ class Checkpointer:
     algorithm: Algorithm
     totals: Totals
     say: Callable[[str], None]
+    writer: BackgroundWriter | None = None  # without one, training waits for every checkpoint
     best: int | None = None  # the update whose checkpoint save.keep_best protects
     had_finished: bool = False  # whether the folder held the run's final model from the start
     _saved: int | None = None  # the update of the last checkpoint
@@ -74,8 +77,20 @@ class Checkpointer:
 
     def save(self, ranks: Ranks | None = None) -> None:
         """Write a checkpoint of the last complete update, unless it has one. By default, all ranks join."""
+        ranks = ranks or self.ranks
+        if self.writer:
+            ranks.together(self._collect_written)
         if self._saved != self.totals.updates:
-            self._write(self._checkpoint(self.optimizer.state(), self.algorithm.state()), ranks or self.ranks)
+            self._write(self._checkpoint(self.optimizer.state(), self.algorithm.state()), ranks)
+
+    def save_if_due(self) -> None:
+        """Begin the periodic checkpoint, and raise the error of an earlier one that has failed since."""
+        due = self.totals.updates % self.settings.checkpoint_every == 0
+        if self.writer:
+            self.ranks.together(lambda: self._collect_written(wait=due))
+        if due:
+            checkpoint = self._checkpoint(self.optimizer.state(), self.algorithm.state())
+            self._write(checkpoint, self.ranks, self.writer)
 
     def prepare_rollback(self, several_steps: bool) -> None:
         """Before the weights change, make sure that running out of memory cannot lose the last update.
@@ -85,7 +100,8 @@ class Checkpointer:
         the others are held in a collective, and cannot save theirs.
         """
         self._rollback = None
-        if self.ranks.sharded or not self.ranks.leads or self.totals.updates == (self._saved or 0):
+        latest = (self.writer and self.writer.update) or self._saved or 0
+        if self.ranks.sharded or not self.ranks.leads or self.totals.updates == latest:
             return
         learner, learns_later = self.optimizer.state(), self.algorithm.learns_after_update
         if not (several_steps or learns_later or rollback.size_of(learner) <= _CHEAP_BYTES):
@@ -121,6 +137,8 @@ class Checkpointer:
                 ranks = self.ranks if self.ranks.sharded else ALONE
                 unchanged = self._optimizer_steps == self.optimizer.steps
                 self.optimizer.zero_grad()
+                with suppress(*EXPECTED_ERRORS, RuntimeError):  # gloo's, if a rank was lost in the write
+                    self._collect_written()
                 try:
                     if isinstance(stop, OutOfMemory) and (copy := self._last_update_from_copy()):
                         self._write(copy, ALONE)
@@ -140,11 +158,20 @@ class Checkpointer:
         counts = totals.tasks_drawn, totals.completions
         return checkpoints.Checkpoint(totals.updates, learner, algorithm, self._origin, *counts)
 
-    def _write(self, checkpoint: checkpoints.Checkpoint, ranks: Ranks) -> None:
+    def _write(
+        self, checkpoint: checkpoints.Checkpoint, ranks: Ranks, writer: BackgroundWriter | None = None
+    ) -> None:
         keep = self.settings.keep_checkpoints
+        write = partial(checkpoints.write, self.folder.checkpoints, keep=keep, spare=self.best)
         with explaining_memory("saving"):
-            checkpoints.save(self.folder.checkpoints, checkpoint, keep, ranks, spare=self.best)
-        self._saved = checkpoint.update
+            files = checkpoints.files_of(checkpoint, ranks)
+            if not (writer and writer.start(files, write)):
+                write(files, ranks)
+                self._saved = checkpoint.update
+
+    def _collect_written(self, wait: bool = True) -> None:
+        if self.writer and (update := self.writer.collect(wait)):
+            self._saved = update
 
     def _last_update_from_copy(self) -> checkpoints.Checkpoint | None:
         if not self._rollback or self.algorithm.learns_after_update:

@@ -33,8 +33,10 @@ def run_loop(run: TrainingRun, poll: Poll) -> TrainResult:
         for update in range(run.totals.updates + 1, config.updates + 1):
             poll_together(poll, run.ranks)
             run_update(run, update, inner_poll)
-            if update % config.save.checkpoint_every == 0 or update == config.updates:
+            if update == config.updates:
                 checkpointer.save()
+            else:
+                checkpointer.save_if_due()
             evaluate_if_due(run, inner_poll)
             send_to_wandb()
     with run.phase("saving"):

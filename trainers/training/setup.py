@@ -28,6 +28,7 @@ from trainers.scratch import building as scratch
 from trainers.storage.run_folder import RunFolder
 from trainers.storage.wandb_copy import check_wandb
 from trainers.training.advice import Advisor
+from trainers.training.background_writer import background_writer
 from trainers.training.checkpointing import Checkpointer, Totals
 from trainers.training.health import Watchdog
 from trainers.training.overlap import Overlap
@@ -87,7 +88,12 @@ class TrainingRun:
 
         self.totals = Totals()
         optimizer = self.learner.optimizer
-        self.checkpointer = Checkpointer(config.save, folder, ranks, optimizer, algorithm, self.totals, say)
+        # On a CPU the copy would take the memory, and the thread the cores, that training needs.
+        in_background = config.save.background and offloading.is_card(self.policy.device)
+        writer = stack.enter_context(background_writer(ranks)) if in_background else None
+        self.checkpointer = Checkpointer(
+            config.save, folder, ranks, optimizer, algorithm, self.totals, say, writer
+        )
         advisor = Advisor(
             config.updates, config.rollout, config.sampling, config.learner, algorithm.needs_groups
         )
