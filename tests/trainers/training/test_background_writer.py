@@ -38,7 +38,7 @@ def config_of(folder, case="ppo", **save):
 
 @contextmanager
 def slow_disk(after_update=lambda update: None, error=None):
-    """A thread's writes wait until update 3 has changed the weights. Yields the updates that threads wrote."""
+    """A thread's writes wait until update 3 has changed the weights. Yields the updates so written."""
     may_write, written = threading.Event(), set()
 
     def save_file(tensors, path, real=checkpoints.save_file):
