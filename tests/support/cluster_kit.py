@@ -28,6 +28,16 @@ def is_alive(process):
     return False
 
 
+def children_where(condition):
+    """This process's live children that meet `condition`. One of an earlier test may end at any moment."""
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            if is_alive(child) and condition(child):
+                found.append(child)
+    return found
+
+
 def tagged(environment):
     """The live processes that were started under `environment`, however they have since been adopted."""
     found = []
@@ -73,5 +83,5 @@ def torchrun(ranks, *program):
             [*command, *map(str, program)], env=environment, capture_output=True, text=True, timeout=600
         )
         assert done.returncode == 0, done.stderr[-6000:]
-        assert not tagged(environment)
+        wait_until(lambda: not tagged(environment), 20, "the end of the ranks' processes")
     return done

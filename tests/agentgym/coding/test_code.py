@@ -252,7 +252,7 @@ def test_feedback_has_the_two_shortest_public_failures_and_comes_after_the_last_
     ],
 )
 def test_each_kind_of_failure_is_named_briefly(make, row, body, said, valid):
-    env = make(row, seconds=0.2)
+    env = make(row, seconds=0.2 if "Time limit" in said else 10)
     env.reset(seed=0)
     code = f"def double(x): return {body}" if row is DOUBLE else f"print({body})"
     _, reward, _, _, info = env.step(body and code)

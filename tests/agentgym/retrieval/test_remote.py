@@ -6,6 +6,7 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -124,21 +125,14 @@ def test_a_forked_child_has_its_own_connection(url):
 
 
 def test_many_threads_make_few_requests(scripted):
-    def echo(handler):
-        time.sleep(0.1)
-        documents = [{**DOCUMENT, "id": query} for query in handler.request_fields["queries"]]
-        handler.give({"result": [[{"document": document, "score": 1}] for document in documents]})
-
-    scripted.replies, queries = [echo], [f"q{n}" for n in range(64)]
-    client = open_retriever(scripted.url, None)
-    with ThreadPoolExecutor(64) as threads:
-        assert list(threads.map(lambda query: ids(client.search(query, 1))[0], queries)) == queries
-    assert len(scripted.seen) <= 8
+    scripted.replies, queries = [failing_on("?", 500)], [f"q{n}" for n in range(64)]
+    assert search_together(open_retriever(scripted.url, None), scripted, queries) == queries
+    assert [len(request.request_fields["queries"]) for request in scripted.seen] == [1, 64]
 
 
 def test_a_passing_failure_is_retried_after_growing_pauses(scripted, monkeypatch):
     scripted.replies, pauses = [500, 429, b"<html>", GOOD], []
-    monkeypatch.setattr(remote.time, "sleep", pauses.append)
+    monkeypatch.setattr(remote, "time", SimpleNamespace(sleep=pauses.append))  # other threads sleep too
     (hit,) = open_retriever(scripted.url, None).search("q", 3)
     assert (hit.passage.id, hit.passage.title, hit.passage.text, hit.score) == ("7", "Title", "Text", 0.5)
     assert pauses == [0.01, 0.02, 0.04]

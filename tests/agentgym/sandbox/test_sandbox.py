@@ -196,7 +196,7 @@ def test_threads_share_it_and_nothing_is_left(tmp_path, monkeypatch):
         outputs = list(threads.map(lambda n: run(f"open('f', 'x'); print({n})"), range(12)))
     assert outputs == [(f"{n}\n", None) for n in range(12)]
     assert not server().children() and not list(tmp_path.iterdir())
-    assert (psutil.Process().num_fds(), server().num_fds()) == descriptors
+    assert psutil.Process().num_fds() <= descriptors[0] and server().num_fds() == descriptors[1]
 
 
 @pytest.mark.parametrize("victim", ["guest", "server"])

@@ -2,9 +2,9 @@
 
 import os
 
-import psutil
 import pytest
 import torch
+from cluster_kit import children_where
 from safetensors.torch import load_file
 from trainer_kit import (
     interrupted_after_two_updates,
@@ -37,11 +37,7 @@ def config(model, processes, env="ladder_envs:Ladder", **changes):
 
 
 def followers():
-    return [
-        child
-        for child in psutil.Process().children()
-        if "trainers.distributed.local_ranks" in child.cmdline()
-    ]
+    return children_where(lambda child: "trainers.distributed.local_ranks" in child.cmdline())
 
 
 def test_two_processes_learn_what_one_does_and_resume_exactly(tiny, tmp_path, monkeypatch):

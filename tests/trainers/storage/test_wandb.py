@@ -6,8 +6,8 @@ import struct
 import sys
 from contextlib import suppress
 
-import psutil
 import pytest
+from cluster_kit import children_where
 from trainer_kit import COIN, metrics_of, small_config, weights_of
 from wandb_kit import wandb_server
 
@@ -141,7 +141,7 @@ def test_training_outlives_the_client_and_a_resume_sends_the_rest(tmp_path, monk
     def update_and_kill(run, update, poll):
         run_update(run, update, poll)
         if update == 2:
-            (core,) = [child for child in psutil.Process().children() if child.name() == "wandb-core"]
+            (core,) = children_where(lambda child: child.name() == "wandb-core")
             core.kill()
 
     with monkeypatch.context() as patch:

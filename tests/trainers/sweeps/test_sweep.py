@@ -4,7 +4,7 @@ import signal
 import threading
 
 import pytest
-from cluster_kit import wait_until
+from cluster_kit import children_where, wait_until
 from trainer_kit import metrics_of
 
 from agentgym.errors import InputError
@@ -157,15 +157,11 @@ def test_a_killed_job_harms_no_other_and_a_signal_leaves_a_checkpoint(tmp_path, 
     file, out = written(tmp_path, f"{SHARED}{methods}[evaluations.test]"), tmp_path / "out"
 
     def disturb():
-        import psutil
-
         try:
             wait_until(lambda: len(list(out.glob("*/*/metrics.jsonl"))) == 2, 400, "both runs")
-            (victim,) = [
-                child
-                for child in psutil.Process().children()
-                if any(opened.path.endswith("grpo/seed-0.log") for opened in child.open_files())
-            ]
+            (victim,) = children_where(
+                lambda child: any(opened.path.endswith("grpo/seed-0.log") for opened in child.open_files())
+            )
             victim.kill()
             later = out / f"rloo/seed-0/trajectories/{len(metrics_of(out / 'rloo/seed-0')) + 20:06d}.jsonl.gz"
             wait_until(later.exists, 400, "more updates")
