@@ -12,6 +12,9 @@ from trainers.modeling.policy import Policy
 
 _THIN_ROWS = range(4, 65)
 _LARGE_WEIGHT = 2**16
+_PADDED_WEIGHT = 2**18  # with a smaller one, the call that pads costs what it saves
+# BLAS takes rows 4 or 8 at a time and reads the weight again for the rest, so 15 rows take longer than 16.
+_PADDED_ROWS = {rows: -(-rows // 8) * 8 for rows in range(6, 64) if rows % 8} | {2: 4, 3: 4}
 
 
 class ThinProducts:
@@ -36,7 +39,10 @@ class ThinProducts:
 
 def _weight_first(layer: nn.Linear, inputs: Tensor) -> Tensor:
     rows = inputs.reshape(-1, layer.in_features)  # [rows, in_features]
+    count = len(rows)
+    if count in _PADDED_ROWS and layer.weight.numel() >= _PADDED_WEIGHT:
+        rows = nn.functional.pad(rows, (0, 0, 0, _PADDED_ROWS[count] - count))
     if len(rows) not in _THIN_ROWS:
         return nn.Linear.forward(layer, inputs)
-    outputs = (layer.weight @ rows.T).T.contiguous().view(*inputs.shape[:-1], -1)
+    outputs = (layer.weight @ rows.T).T[:count].contiguous().view(*inputs.shape[:-1], -1)
     return outputs if layer.bias is None else outputs.add_(layer.bias)
