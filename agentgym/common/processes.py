@@ -177,7 +177,7 @@ def usable_cores() -> int:
 def last_output(log: IO[bytes] | None, most_bytes: int = _TAIL_BYTES) -> str:
     """The end of a worker's log, as the last sentence of an error message. Empty if the log is."""
     tail = ""
-    with suppress(ValueError):  # another thread has stopped the worker, and closed its log
+    with suppress(OSError, ValueError):  # another thread has stopped the worker, and closed its log
         if log:
             log.seek(max(0, os.fstat(log.fileno()).st_size - most_bytes))
             tail = log.read().decode(errors="replace").strip()

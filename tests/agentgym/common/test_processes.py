@@ -1,5 +1,6 @@
 """Worker processes, with a program that evaluates what it is sent."""
 
+import io
 import os
 import pickle
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from agentgym.common.processes import WorkerLost, WorkerProcess, WorkerRaised
+from agentgym.common.processes import WorkerLost, WorkerProcess, WorkerRaised, last_output
 
 psutil = pytest.importorskip("psutil")
 cluster_kit = pytest.importorskip("cluster_kit")
@@ -85,6 +86,18 @@ def test_another_thread_can_stop_a_busy_worker(worker, tmp_path):
         wait_until((tmp_path / "busy").exists)
         worker.stop()
         assert isinstance(reply.exception(), WorkerLost) and not reply.exception().timed_out
+
+
+def test_a_log_that_is_closed_as_it_is_read_gives_no_output(tmp_path):
+    class ClosedByAnotherThread(io.FileIO):
+        def fileno(self):
+            with self:
+                return super().fileno()
+
+    (log := tmp_path / "log").write_text("last words")
+    with io.FileIO(log) as still_open:
+        assert last_output(still_open).endswith("last words")
+    assert last_output(ClosedByAnotherThread(log)) == ""
 
 
 def test_a_dropped_worker_ends(program):
