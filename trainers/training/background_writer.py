@@ -27,10 +27,7 @@ class BackgroundWriter:
             return False
         self.update = files.update
         if self.ranks.leads or self.ranks.sharded:
-            copies = {
-                file: {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
-                for file, tensors in files.tensors.items()
-            }
+            copies = rollback.HostCopy().of(**files.tensors)  # freed once they are written
             self._written = self.thread.submit(write, replace(files, tensors=copies), self.thread_ranks)
         return True
 

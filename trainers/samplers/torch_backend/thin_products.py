@@ -12,8 +12,8 @@ from trainers.modeling.policy import Policy
 
 _THIN_ROWS = range(4, 65)
 _LARGE_WEIGHT = 2**16
-_PADDED_WEIGHT = 2**18  # with a smaller one, the call that pads costs what it saves
-# BLAS takes rows 4 or 8 at a time and reads the weight again for the rest, so 15 rows take longer than 16.
+_PADDED_WEIGHT = 2**18  # a smaller model's time goes to Python, so it is spared the extra call
+# BLAS is fastest on 4 rows or a multiple of 8: 15 rows take longer than 16.
 _PADDED_ROWS = {rows: -(-rows // 8) * 8 for rows in range(6, 64) if rows % 8} | {2: 4, 3: 4}
 
 
